@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-all lint format race
+
+demo: .venv/installed
+	$(BIN)/python examples/cartpole.py
+
+test: lint
+	$(BIN)/pytest -n 2 -m "not expensive"
+
+test-all: lint
+	$(BIN)/pytest -n 2
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: .venv/installed
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+race: .venv/installed
+	$(BIN)/python benchmarks/race.py
+
+# PyTorch goes first, so that nothing else pulls in another release.
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@

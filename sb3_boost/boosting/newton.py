@@ -1,0 +1,130 @@
+"""The default booster: one ensemble that grows from iteration to iteration, inside a trust region."""
+
+import numpy as np
+
+from sb3_boost._jit import kernel
+from sb3_boost.boosting.interfaces import Batch, Booster, Context
+from sb3_boost.boosting.mixture import Mixture
+from sb3_boost.common.settings import check_integer, check_real
+from sb3_boost.trees import Forest, TreeShape, bin_features, grow_tree, sum_by_node
+
+MAX_BINS = 32
+#: The share of the columns that a tree may split, and of its Newton step that it takes.
+COLUMN_SHARE, SHRINKAGE = 0.7, 0.2
+#: As shares of the batch: the penalty on leaf values, and the smallest leaf.
+L2_SHARE, LEAF_SHARE = 0.01, 0.003
+#: The most that the trust region may enlarge an iteration's trees.
+MAX_STEP = 4.0
+#: Advantages are measured against the largest recent spread, which fades at this rate per iteration.
+#: When a solved task leaves only noise, the steps then shrink.
+SPREAD_MEMORY = 0.9
+#: An old tree suits the present gains less than a new one, so this many are refitted in place of each.
+REFITS_PER_ROUND = 3
+
+
+class NewtonBooster(Booster):
+    """
+    Adds trees to the policy that regress the advantage on ``onehot(a) - μ``, which estimates the natural policy gradient.
+
+    :param n_rounds: Trees per iteration.
+    :param max_depth: Their depth.
+    :param max_kl: The most that an iteration may move the policy, as the KL divergence of a softmax over the same scores.
+    :param max_trees: At this many trees, no more are grown; iterations then refit the leaves of those there are.
+    """
+
+    def __init__(self, n_rounds: int = 12, max_depth: int = 5, max_kl: float = 0.05, max_trees: int = 1024):
+        self.n_rounds = check_integer("n_rounds", n_rounds, 1)
+        self.max_depth = check_integer("max_depth", max_depth, 1, 12)
+        self.max_kl = check_real("max_kl", max_kl, 0, closed="()")
+        self.max_trees = check_integer("max_trees", max_trees, 1, 100_000)
+        self._spread = 0.0
+
+    def improve(self, policy: Mixture, batch: Batch, context: Context) -> Mixture:
+        spread = batch.values.std()
+        if spread <= 1e-9 * np.abs(batch.values).max():
+            return policy
+        self._spread = max(spread, SPREAD_MEMORY * self._spread)
+        fit = _Regression(batch, (batch.values - batch.values.mean()) / self._spread)
+        forest, heads = policy.forest, context.heads
+        if len(forest) < self.max_trees:
+            trees = self._grow(fit, batch, min(self.n_rounds, self.max_trees - len(forest)), context)
+            forest = Forest.concatenate([forest, trees.scaled(self._step(fit, batch, context))])
+        else:
+            nodes, change = self._refit(fit, batch, forest, context)
+            forest = forest.add_to_values(nodes, change * self._step(fit, batch, context))
+        return Mixture.single(heads, forest)
+
+    def _grow(self, fit: "_Regression", batch: Batch, n_trees: int, context: Context) -> Forest:
+        rng, (n_rows, n_features) = context.rng, batch.features.shape
+        data = bin_features(batch.features, context.n_categories, MAX_BINS, rng)
+        shape = TreeShape(self.max_depth, 2**self.max_depth, max(5, int(LEAF_SHARE * n_rows)), fit.l2, fit.residual.var())
+        trees = []
+        for _ in range(n_trees):
+            allowed = np.less(rng.random(n_features), COLUMN_SHARE)
+            allowed[np.argmax(rng.random(n_features) * (data.n_bins > 1))] = True
+            tree, leaves = grow_tree(data, fit.statistics, shape, np.flatnonzero(allowed))
+            fit.take(tree.values, leaves)
+            trees.append(tree)
+        return Forest.concatenate(trees)
+
+    def _refit(self, fit: "_Regression", batch: Batch, forest: Forest, context: Context) -> tuple[np.ndarray, np.ndarray]:
+        """Some of the forest's nodes, and a Newton step for each."""
+        nodes, changes, n_levels = [], [], context.heads.n_levels
+        for tree in context.rng.permutation(len(forest))[: REFITS_PER_ROUND * self.n_rounds]:
+            start, stop = forest.offsets[tree : tree + 2]
+            leaves = forest.apply(batch.features, tree) - np.uint32(start)
+            sums = sum_by_node(fit.statistics, leaves, stop - start)
+            changes.append((sums[:, :n_levels] / (sums[:, n_levels:-1] + fit.l2)).astype(np.float32))
+            nodes.append(np.arange(start, stop))
+            fit.take(changes[-1], leaves)
+        return np.concatenate(nodes), np.vstack(changes)
+
+    def _step(self, fit: "_Regression", batch: Batch, context: Context) -> np.ndarray:
+        """Per level, the factor from a tree's Newton step to what is added to the policy."""
+        heads, weighted = context.heads, batch.behaviour * fit.prediction
+        kl = float((weighted * fit.prediction).sum() - (heads.sum_per_head(weighted) ** 2).sum()) / (2 * len(weighted))
+        size = min(MAX_STEP, np.sqrt(self.max_kl / max(kl, 1e-12)))
+        context.logger.record("train/approx_kl", kl * size**2)
+        context.logger.record("train/step_size", size)
+        # Near the uniform policy, Γ(scores / 2|A|) moves half as fast as a softmax of the scores.
+        return SHRINKAGE * size / (2 * heads.sizes[heads.head_of])
+
+
+class _Regression:
+    """
+    Least squares of the advantage on ``prediction(s) · (onehot(a) - μ)``, one tree at a time.
+
+    Centring by μ keeps a tree from taking the value of a state for the advantage of the action that is usual there.
+    """
+
+    def __init__(self, batch: Batch, advantages: np.ndarray):
+        n_rows = len(advantages)
+        self.l2 = L2_SHARE * n_rows
+        self.residual = advantages.astype(np.float32)
+        self.prediction = np.zeros(batch.chosen.shape, np.float32)
+        self._centred = (batch.chosen - batch.behaviour).astype(np.float32)
+        columns = [self._centred * self.residual[:, None], batch.behaviour * (1 - batch.behaviour), np.ones((n_rows, 1))]
+        self.statistics = np.hstack(columns, dtype=np.float32)
+
+    def take(self, values: np.ndarray, leaves: np.ndarray) -> None:
+        """Add a shrunk tree to the prediction."""
+        _take(values * np.float32(SHRINKAGE), leaves, self._centred, self.prediction, self.residual, self.statistics)
+
+
+@kernel
+def _take(
+    values: np.ndarray,
+    leaves: np.ndarray,
+    centred: np.ndarray,
+    prediction: np.ndarray,
+    residual: np.ndarray,
+    statistics: np.ndarray,
+) -> None:
+    for row in range(len(leaves)):
+        left = residual[row]
+        for level in range(centred.shape[1]):
+            prediction[row, level] += values[leaves[row], level]
+            left -= values[leaves[row], level] * centred[row, level]
+        residual[row] = left
+        for level in range(centred.shape[1]):
+            statistics[row, level] = left * centred[row, level]

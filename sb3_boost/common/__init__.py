@@ -1,0 +1,1 @@
+"""The Stable-Baselines3 and Gymnasium plumbing that both algorithms share."""

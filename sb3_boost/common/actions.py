@@ -1,0 +1,165 @@
+"""Every action space as a list of heads, each a choice among a few levels."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_boost._jit import kernel
+from sb3_boost.common.settings import check_integer
+
+#: Most levels over all heads. Every leaf and every histogram bin holds a number for each.
+MAX_LEVELS = 1024
+#: Levels per dimension of a float Box, unless ``action_levels`` says otherwise.
+DEFAULT_FLOAT_LEVELS = 5
+#: An integer Box keeps every value up to this many per dimension, unless ``action_levels`` says otherwise.
+DEFAULT_INTEGER_LEVELS = 32
+
+
+class ActionHeads:
+    """
+    ``Discrete`` is one head; ``MultiDiscrete``, ``MultiBinary`` and ``Box`` have one per entry.
+
+    A *choice* is a row of level indices, one per head. Scores, probabilities and masks have a column per level,
+    head after head, as masks do in sb3-contrib.
+
+    :param space: The action space.
+    :param action_levels: For a Box, the number of evenly spaced values per dimension, both bounds included.
+    """
+
+    def __init__(self, space: spaces.Space, action_levels: int | None = None):
+        self.space = space
+        self.sizes = _head_sizes(space, action_levels)
+        #: Head ``h`` owns the columns from ``offsets[h]`` up to ``offsets[h + 1]``.
+        self.offsets = np.concatenate([[0], np.cumsum(self.sizes)])
+        self.n_heads, self.n_levels = len(self.sizes), int(self.offsets[-1])
+        #: The head of each column.
+        self.head_of = np.repeat(np.arange(self.n_heads), self.sizes)
+        #: The value that each column stands for in the env.
+        self.levels = _levels(space, self.sizes)
+        self._first_columns, self._shape = self.offsets[:-1], space.shape or ()
+
+    def to_env(self, choices: np.ndarray) -> np.ndarray:
+        """The env's actions for a batch of choices."""
+        return self.levels[choices + self._first_columns].reshape(len(choices), *self._shape)
+
+    def from_env(self, actions: Any) -> np.ndarray:
+        """The choices nearest to a batch of the env's actions."""
+        values = np.asarray(actions, np.float64).reshape(-1, self.n_heads)
+        distance = np.abs(values[:, self.head_of] - self.levels)
+        choices = self.argmax(-distance)
+        exact = np.take_along_axis(distance, choices + self._first_columns, axis=1) == 0
+        if not (np.isfinite(values).all() and (isinstance(self.space, spaces.Box) or exact.all())):
+            raise ValueError(f"the actions {actions} are not all in {self.space}")
+        return choices
+
+    def one_hot(self, choices: np.ndarray) -> np.ndarray:
+        """A 1 in the column of each chosen level."""
+        indicators = np.zeros((len(choices), self.n_levels), np.float32)
+        np.put_along_axis(indicators, choices + self._first_columns, 1, axis=1)
+        return indicators
+
+    def sum_per_head(self, values: np.ndarray) -> np.ndarray:
+        """Shape (n_rows, n_heads)."""
+        return np.add.reduceat(values, self._first_columns, axis=1)
+
+    def uniform(self, masks: np.ndarray) -> np.ndarray:
+        """Equal probabilities for the legal levels of each head."""
+        legal = masks.astype(np.float64)
+        return legal / self.sum_per_head(legal)[:, self.head_of]
+
+    def argmax(self, scores: np.ndarray) -> np.ndarray:
+        """The best level of each head; of equal ones, the first."""
+        return _argmax(np.ascontiguousarray(scores, np.float64), self.offsets)
+
+    def sample(self, probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Draw a level for each head. One of probability zero is never drawn."""
+        return _sample(probabilities, self.offsets, rng.random((len(probabilities), self.n_heads)))
+
+    def check_masks(self, masks: Any, n_rows: int, source: str) -> np.ndarray:
+        """Return ``masks`` as a boolean matrix with a row per observation; a single mask serves every row."""
+        matrix = np.array(masks, bool, order="C")
+        if matrix.size == self.n_levels:
+            matrix = np.tile(matrix.reshape(1, -1), (n_rows, 1))
+        if matrix.size != n_rows * self.n_levels or matrix.shape[:1] != (n_rows,):
+            raise ValueError(
+                f"{source} has the shape {np.shape(masks)}. For each of the {n_rows} observation(s) "
+                f"it needs {self.n_levels} flags, one per value of each entry of {self.space}."
+            )
+        matrix = matrix.reshape(n_rows, self.n_levels)
+        has_choice = np.logical_or.reduceat(matrix, self._first_columns, axis=1)
+        if not has_choice.all():
+            row, head = np.argwhere(~has_choice)[0]
+            entry = f" for entry {head} of the action" if self.n_heads > 1 else ""
+            raise ValueError(
+                f"{source} allows no action{entry} in row {row}. Keep one legal, or end the episode in that state."
+            )
+        return matrix
+
+
+def _head_sizes(space: spaces.Space, action_levels: int | None) -> np.ndarray:
+    if action_levels is not None and not isinstance(space, spaces.Box):
+        raise ValueError(f"action_levels sets the grid of a Box action space. Remove it for {space}.")
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+    elif isinstance(space, spaces.MultiBinary):
+        sizes = np.full(math.prod(space.shape), 2)
+    elif isinstance(space, spaces.Box):
+        if not space.is_bounded():
+            raise ValueError(
+                f"The action space {space} is unbounded. Give it a finite low and high: actions lie on a grid between them."
+            )
+        span = (space.high.astype(np.float64) - space.low).ravel()
+        is_float = np.issubdtype(space.dtype, np.floating)
+        default = DEFAULT_FLOAT_LEVELS if is_float else DEFAULT_INTEGER_LEVELS
+        wanted = default if action_levels is None else check_integer("action_levels", action_levels, 2, MAX_LEVELS)
+        sizes = np.where(span > 0, wanted, 1) if is_float else np.minimum(span + 1, wanted)
+    else:
+        raise ValueError(
+            f"The action space {space} is not supported. Use Discrete, MultiDiscrete, MultiBinary or a bounded Box."
+        )
+    total = sizes.sum(dtype=np.float64)
+    if not 0 < total <= MAX_LEVELS:
+        raise ValueError(
+            f"The action space {space} has {total:,.0f} values over its entries, and must have from 1 to {MAX_LEVELS:,}. "
+            "Lower action_levels, or factor the action into a MultiDiscrete of small choices."
+        )
+    return sizes.astype(np.int64)
+
+
+def _levels(space: spaces.Space, sizes: np.ndarray) -> np.ndarray:
+    if isinstance(space, spaces.Box):
+        bounds = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), sizes, strict=True)
+        levels = np.concatenate([np.linspace(low, high, size) for low, high, size in bounds])
+        return (levels if np.issubdtype(space.dtype, np.floating) else np.rint(levels)).astype(space.dtype)
+    starts = np.broadcast_to(np.ravel(getattr(space, "start", 0)), sizes.shape)
+    return np.concatenate([start + np.arange(size) for start, size in zip(starts, sizes, strict=True)]).astype(space.dtype)
+
+
+@kernel
+def _argmax(scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    choices = np.empty((len(scores), len(offsets) - 1), np.int64)
+    for row in range(len(scores)):
+        for head in range(len(offsets) - 1):
+            best = offsets[head]
+            for level in range(best + 1, offsets[head + 1]):
+                if scores[row, level] > scores[row, best]:
+                    best = level
+            choices[row, head] = best - offsets[head]
+    return choices
+
+
+@kernel
+def _sample(probabilities: np.ndarray, offsets: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    choices = np.zeros((len(probabilities), len(offsets) - 1), np.int64)
+    for row in range(len(probabilities)):
+        for head in range(len(offsets) - 1):
+            remaining = draws[row, head]
+            for level in range(offsets[head], offsets[head + 1]):
+                if probabilities[row, level] > 0:
+                    choices[row, head] = level - offsets[head]
+                    remaining -= probabilities[row, level]
+                    if remaining < 0:
+                        break
+    return choices

@@ -1,0 +1,163 @@
+"""What both policies share: an SB3 policy whose parameters are NumPy arrays of any size."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import PyTorchObs
+
+from sb3_boost.common.actions import ActionHeads
+from sb3_boost.common.observations import MASK_KEY, ObservationEncoder
+
+State = tuple[np.ndarray, ...] | None
+
+
+class Decider(Protocol):
+    """All that a policy has learned. It is never modified, so an update is one assignment and a snapshot is a reference."""
+
+    def greedy(self, features: np.ndarray, masks: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """The choices of ``deterministic=True``, given how many steps each episode has taken."""
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """The parameters. An array of dtype object holds Python objects, which only a trusted file can restore."""
+
+
+class ArrayPolicy(BasePolicy):
+    """
+    :param observation_space: The observation space.
+    :param action_space: The action space.
+    :param feature_names: A name for each number in the observation.
+    :param action_levels: For a Box action space, the number of values per dimension.
+    """
+
+    decider: Decider
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        feature_names: Sequence[str] | None = None,
+        action_levels: int | None = None,
+    ):
+        super().__init__(observation_space, action_space, normalize_images=False)
+        self.encoder = ObservationEncoder(observation_space, feature_names)
+        self.heads = ActionHeads(action_space, action_levels)
+        self.action_levels = action_levels
+        #: Whether it was trained with masks from ``env.action_masks()``, and so must be given them.
+        self.needs_masks = False
+        #: Draws the actions of ``predict``. Training has its own generator, so evaluating does not disturb it.
+        self.rng = np.random.default_rng()
+        if (columns := self.encoder.mask_columns) and columns.stop - columns.start != self.heads.n_levels:
+            raise ValueError(
+                f"The observation's '{MASK_KEY}' has {columns.stop - columns.start} entries, but {action_space} needs "
+                f"{self.heads.n_levels}: one per value of each entry of the action. Resize it, or give the key another name."
+            )
+
+    @abstractmethod
+    def _decide(
+        self, features: np.ndarray, masks: np.ndarray, state: State, episode_start: np.ndarray | None, deterministic: bool
+    ) -> tuple[np.ndarray, State]:
+        """The choices of :meth:`predict`, and the next state."""
+
+    @abstractmethod
+    def _read_decider(self, arrays: Mapping[str, np.ndarray]) -> Decider:
+        """Rebuild a decider from its ``to_arrays()``, raising KeyError or ValueError if they do not fit this policy."""
+
+    def predict(
+        self,
+        observation: Any,
+        state: State = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, State]:
+        """
+        :param observation: One observation or a batch.
+        :param state: What the last call returned, for a policy that depends on the step.
+        :param episode_start: Which observations begin an episode, for a policy that depends on the step.
+        :param deterministic: Take the best action, rather than draw one.
+        :param action_masks: Which actions are legal, as in sb3-contrib.
+        :return: The action or actions, and the next state.
+        """
+        features, masks, batched = self.prepare(observation, action_masks)
+        choices, state = self._decide(features, masks, state, episode_start, deterministic)
+        actions = self.heads.to_env(choices)
+        return actions if batched else actions[0, ...], state
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        if isinstance(observation, dict):
+            arrays: Any = {key: part.cpu().numpy() for key, part in observation.items()}
+        else:
+            arrays = observation.cpu().numpy()
+        return th.as_tensor(self.predict(arrays, deterministic=deterministic)[0])
+
+    def prepare(self, observation: Any, action_masks: Any = None) -> tuple[np.ndarray, np.ndarray, bool]:
+        """The features and masks for a user's observation, and whether it is a batch."""
+        if action_masks is None and self.needs_masks:
+            raise ValueError(
+                "This model was trained with env.action_masks(), so it could choose an illegal action without them. Pass "
+                "action_masks=env.action_masks(); evaluate with sb3-contrib's MaskableEvalCallback or its evaluate_policy; "
+                f"or put the mask in the observation under the key '{MASK_KEY}'."
+            )
+        features, batched = self.encoder.encode(observation)
+        masks = self.legal(features, action_masks)
+        return self.extend(features, masks), masks, batched
+
+    def legal(self, features: np.ndarray, action_masks: Any, source: str = "The action mask") -> np.ndarray:
+        """The levels that both ``action_masks`` and the mask in the observation allow, where there are such."""
+        masks = None if action_masks is None else self.heads.check_masks(action_masks, len(features), source)
+        if self.encoder.mask_columns is not None:
+            observed = features[:, self.encoder.mask_columns] != 0
+            masks = self.heads.check_masks(observed if masks is None else observed & masks, len(features), source)
+        return np.ones((len(features), self.heads.n_levels), bool) if masks is None else masks
+
+    def extend(self, features: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """The columns that the decider sees: those of the observation, and any that the policy derives from it."""
+        return features
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """All parameters, by the names that ``state_dict`` and a saved model use."""
+        return {**self.decider.to_arrays(), "needs_masks": np.array(self.needs_masks)}
+
+    def load_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """
+        Replace all parameters, or none.
+
+        :raises RuntimeError: If the arrays are incomplete, malformed, or those of a policy for other spaces.
+        """
+        try:
+            self.decider, self.needs_masks = self._read_decider(arrays), bool(arrays["needs_masks"])
+        except KeyError as error:
+            raise RuntimeError(f"The parameters do not fit this {type(self).__name__}: {error} is missing.") from error
+        except ValueError as error:
+            raise RuntimeError(f"The parameters do not fit this {type(self).__name__}: {error}.") from error
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        for name, array in self.to_arrays().items():
+            destination[prefix + name] = array.copy() if array.dtype == object else th.from_numpy(array.copy())
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        """Like PyTorch's, but the sizes may differ from the present ones."""
+        given = {
+            name: value.detach().cpu().numpy() if th.is_tensor(value) else np.asarray(value)
+            for name, value in state_dict.items()
+        }
+        previous = self.decider, self.needs_masks
+        self.load_arrays(given if strict else {**self.to_arrays(), **given})
+        unexpected = sorted(given.keys() - self.to_arrays().keys())
+        if strict and unexpected:
+            self.decider, self.needs_masks = previous
+            raise RuntimeError(f"The parameters do not fit this {type(self).__name__}: {unexpected} are unexpected.")
+        return th.nn.modules.module._IncompatibleKeys([], unexpected)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return {
+            "observation_space": self.observation_space,
+            "action_space": self.action_space,
+            "feature_names": self.encoder.names,
+            "action_levels": self.action_levels,
+        }

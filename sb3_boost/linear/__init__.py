@@ -1,0 +1,1 @@
+"""Feature maps and linear models: arrays in, arrays out."""

@@ -1,0 +1,91 @@
+"""The default booster and sampler, end to end."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.wrappers import TransformObservation, TransformReward
+
+from sb3_boost import BoostedPolicyIteration
+from tests.envs import Sign
+from tests.helpers import SIGN_STATES, score, sign_accuracy, vec
+
+
+def cartpole(observation=lambda obs: obs, reward_unit=1.0):
+    size = len(observation(np.zeros(4)))
+    env = TransformObservation(gym.make("CartPole-v1"), observation, gym.spaces.Box(-np.inf, np.inf, (size,), np.float64))
+    return TransformReward(env, lambda reward: reward * reward_unit)
+
+
+def test_the_headline_call_solves_cartpole():
+    model = BoostedPolicyIteration("CartPole-v1", seed=100).learn()
+    assert model.stop_reason == "reward_threshold" and score(model, "CartPole-v1") >= 475
+
+
+def test_one_env_is_enough():
+    assert score(BoostedPolicyIteration(gym.make("CartPole-v1"), seed=100).learn(25_000), "CartPole-v1") >= 475
+
+
+def test_units_do_not_change_the_policy():
+    # Powers of two rescale floats without rounding, so the runs must agree to the last bit.
+    units = 2.0 ** np.array([40, -40, 7, 0])
+    plain = BoostedPolicyIteration(vec(cartpole), seed=0).learn(3000)
+    scaled = BoostedPolicyIteration(vec(lambda: cartpole(lambda obs: obs * units, 2.0**-60)), seed=0).learn(3000)
+    states = np.random.default_rng(0).normal(0, 0.1, (200, 4))
+    np.testing.assert_array_equal(scaled.action_probabilities(states * units), plain.action_probabilities(states))
+
+
+def test_offsets_noise_and_constant_columns_are_survived():
+    rng = np.random.default_rng(0)
+
+    def make_env():
+        return cartpole(lambda obs: np.concatenate([1e9 + 1e3 * obs.astype(float), rng.normal(size=12), [0, 7]]), 1e20)
+
+    assert score(BoostedPolicyIteration(vec(make_env, 8), seed=100).learn(60_000), make_env) >= 475e20
+
+
+def test_at_the_cap_the_trees_stay_and_their_leaves_learn_on():
+    model = BoostedPolicyIteration(vec(Sign), seed=0, booster_kwargs={"max_trees": 30}, trial_interval=0).learn(6000)
+    splits = model.policy.decider.forest.nodes.copy()
+    assert model.policy.n_trees == 30 and sign_accuracy(model) > 0.95
+    model.set_env(vec(lambda: TransformReward(Sign(), lambda reward: -reward)))
+    model.learn(20_000)
+    np.testing.assert_array_equal(model.policy.decider.forest.nodes, splits)
+    assert sign_accuracy(model) < 0.1
+
+
+def test_without_any_reward_the_policy_stays_uniform():
+    model = BoostedPolicyIteration(vec(lambda: TransformReward(Sign(), lambda _: 0.0)), seed=0).learn(2000)
+    assert model.policy.n_trees == 0
+    np.testing.assert_array_equal(model.action_probabilities(SIGN_STATES), 0.5)
+
+
+def test_predict_draws_from_the_action_probabilities():
+    model = BoostedPolicyIteration("CartPole-v1", seed=0).learn(600)
+    state = np.array([0, 0, 0.02, 0.1])
+    probabilities = model.action_probabilities(state)
+    assert probabilities.sum() == pytest.approx(1) and 0.02 < probabilities[1] < 0.98
+    assert model.predict(np.tile(state, (40_000, 1)))[0].mean() == pytest.approx(probabilities[1], abs=0.01)
+    assert model.predict(state, deterministic=True)[0] == probabilities.argmax()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"booster": "newtn"}, "Did you mean 'newton'"),
+        ({"booster_kwargs": {"max_dept": 3}}, "Did you mean 'max_depth'"),
+        ({"booster_kwargs": {"max_depth": 0}}, "max_depth must be"),
+        ({"booster_kwargs": "max_depth=3"}, "must be a dict"),
+        ({"sampler_kwargs": {"epsilon": 2}}, "epsilon must be"),
+        ({"n_steps": 8, "sampler_kwargs": {"n_steps": 8}}, "Keep one"),
+        ({"learning_rate": 1e-3}, "nearest equivalent is booster_kwargs"),
+    ],
+)
+def test_bad_parts_are_refused_at_construction(settings, message):
+    with pytest.raises(ValueError, match=message):
+        BoostedPolicyIteration("CartPole-v1", **settings)
+
+
+@pytest.mark.expensive
+def test_a_long_run_keeps_its_return_and_its_size():
+    model = BoostedPolicyIteration("CartPole-v1", seed=100, trial_interval=0).learn(2_000_000)
+    assert model.policy.n_trees == 1024 and score(model, "CartPole-v1") >= 475

@@ -1,0 +1,52 @@
+"""The selection is tested on a booster that follows a script, so that the best iterate is known."""
+
+import numpy as np
+import pytest
+
+from sb3_boost import BoostedPolicyIteration
+from sb3_boost.boosting.interfaces import Booster
+from sb3_boost.boosting.mixture import Mixture
+from sb3_boost.trees.forest import NODE, Forest
+from tests.envs import Sign
+from tests.helpers import sign_accuracy, vec
+
+
+class Scripted(Booster):
+    def __init__(self, threshold_at):
+        self.threshold_at = threshold_at
+
+    def improve(self, policy, batch, context):
+        nodes = np.array(
+            [(self.threshold_at(context.iteration), 0, 1, -1, 1), (np.inf, 0, 1, -1, 0), (np.inf, 0, 2, -1, 0)], NODE
+        )
+        return Mixture.single(context.heads, Forest.from_tree(nodes, np.array([[0, 0], [1, 0], [0, 1]])))
+
+
+def scripted(threshold_at, make_env=Sign, **settings):
+    return BoostedPolicyIteration(
+        vec(make_env), booster=Scripted, booster_kwargs={"threshold_at": threshold_at}, seed=0, **settings
+    )
+
+
+@pytest.mark.parametrize("settings", [{}, {"trial_interval": 1}])
+def test_an_earlier_iterate_replaces_a_worse_last_one(settings):
+    assert sign_accuracy(scripted(lambda t: 0.0 if t == 4 else 0.5, **settings).learn(12_000)) == 1
+
+
+def test_without_evidence_against_it_the_last_iterate_stays():
+    model = scripted(lambda t: t * 1e-9).learn(12_000)
+    assert model.policy.decider.forest.nodes["threshold"][0] == model._n_updates * 1e-9
+
+
+def test_trials_can_be_switched_off():
+    assert sign_accuracy(scripted(lambda t: 0.0 if t == 4 else 0.5, trial_interval=0).learn(12_000)) < 0.8
+
+
+def test_training_on_does_not_lose_a_better_policy():
+    model = scripted(lambda t: 0.0 if t == 1 else 0.5).learn(100)
+    assert sign_accuracy(model.learn(5000)) == 1
+
+
+def test_policies_are_compared_in_an_env_that_never_ends():
+    model = scripted(lambda t: 0.0 if t == 1 else 0.5, lambda: Sign(length=-1)).learn(100)
+    assert sign_accuracy(model.learn(45_000)) == 1

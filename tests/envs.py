@@ -1,0 +1,47 @@
+"""Tiny envs with known answers."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Sign(gym.Env):
+    """Pays 1 for naming the sign of the first feature. Episodes last `length` steps, so the best return is `length`."""
+
+    def __init__(self, length=10):
+        self.observation_space, self.action_space = spaces.Box(-1, 1, (2,), np.float32), spaces.Discrete(2)
+        self.length, self.n_steps = length, 0
+
+    def observe(self):
+        self.state = self.np_random.uniform(-1, 1, 2).astype(np.float32)
+        return self.state
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.elapsed = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        reward = float(action == (self.state[0] > 0))
+        self.elapsed, self.n_steps = self.elapsed + 1, self.n_steps + 1
+        return self.observe(), reward, self.elapsed == self.length, False, {"is_success": reward == 1}
+
+
+class Faulty(gym.Wrapper):
+    """Passes the result of step number `at` through `fault`."""
+
+    def __init__(self, env, at, fault):
+        super().__init__(env)
+        self.countdown, self.fault = at, fault
+
+    def step(self, action):
+        self.countdown -= 1
+        result = self.env.step(action)
+        return self.fault(*result) if self.countdown == 0 else result
+
+
+def raising(error):
+    def fault(*_):
+        raise error
+
+    return fault
