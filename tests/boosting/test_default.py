@@ -6,7 +6,7 @@ import pytest
 from gymnasium.wrappers import TransformObservation, TransformReward
 
 from sb3_boost import BoostedPolicyIteration
-from tests.envs import Sign
+from tests.toy_envs import Sign
 from tests.helpers import SIGN_STATES, score, sign_accuracy, vec
 
 

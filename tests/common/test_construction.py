@@ -5,7 +5,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 
-from tests.envs import Sign
+from tests.toy_envs import Sign
 from tests.helpers import ALGORITHMS, vec
 
 pytestmark = pytest.mark.parametrize("algorithm", ALGORITHMS)

@@ -12,7 +12,7 @@ import pytest
 import torch as th
 from stable_baselines3 import PPO
 
-from tests.envs import Sign
+from tests.toy_envs import Sign
 from tests.helpers import ALGORITHMS, same_parameters, score, sign_accuracy, vec
 
 pytestmark = pytest.mark.parametrize("algorithm", ALGORITHMS)
