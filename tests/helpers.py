@@ -4,9 +4,9 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_boost import BoostedPolicyIteration
+from sb3_boost import DMQ, BoostedPolicyIteration
 
-ALGORITHMS = [BoostedPolicyIteration]
+ALGORITHMS = [BoostedPolicyIteration, DMQ]
 
 SIGN_STATES = np.random.default_rng(0).uniform(-1, 1, (500, 2)).astype(np.float32)
 

@@ -1,0 +1,170 @@
+"""The outer loop of DMQ: let the explorer gather data, then take its Q function."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, cast
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.policies import BasePolicy
+
+from sb3_boost.common.algorithm import ArrayAlgorithm
+from sb3_boost.common.collector import Collector
+from sb3_boost.common.settings import check_integer, find_part, make_part
+from sb3_boost.common.vec_env import AnyEnv
+from sb3_boost.dmq.explorer import Explorer, Problem
+from sb3_boost.dmq.features import FeatureChooser, check_features
+from sb3_boost.dmq.planning_explorer import PlanningExplorer
+from sb3_boost.dmq.policies import LinearQPolicy
+
+EXPLORERS: dict[str, type[Explorer]] = {"planning": PlanningExplorer}
+_BUILT_IN: list[type] = [LinearQPolicy, *EXPLORERS.values()]
+
+MAX_HORIZON = 10_000
+#: Most steps that a trained policy waits for new data to catch up with those that it was fitted on.
+MAX_CATCH_UP = 20_000
+
+
+class DMQ(ArrayAlgorithm):
+    """
+    Difference Maximization Q-learning: linear Q-learning that explores wherever two functions that fit the data disagree.
+
+    Paper: Du, Luo, Wang and Zhang, "Provably Efficient Q-learning with Function Approximation via Distribution Shift
+    Error Checking Oracle".
+
+    :param policy: ``"LinearQPolicy"``, ``"MlpPolicy"``, ``"MultiInputPolicy"`` (all the same) or a subclass of
+        :class:`LinearQPolicy`. It may be left out, and the env passed first.
+    :param env: An id, a Gymnasium env or vector env, or a ``VecEnv``.
+    :param explorer: ``"planning"``, ``"recursive"`` (the paper's Algorithms 1-3), or a subclass of ``Explorer``.
+    :param explorer_kwargs: The explorer's settings.
+    :param features: A function from a matrix with a row per observation to a matrix of features, or a scikit-learn
+        transformer, which is fitted on the visited states unless it is fitted already. By default they are chosen.
+    :param horizon: Maximise the return of this many steps, with weights for each. ``predict`` then needs its ``state``.
+    :param gamma: The discount: by default 0.99, or 1 with a horizon.
+    :param n_steps: For planning, steps per env between plans. By default they grow with the cost of a plan.
+    :param n_envs: How many envs to make from an id; 8 by default. Callback frequencies count steps of all of them at once.
+    :param n_eval_episodes: Greedy episodes in one trial of an iterate.
+    :param trial_interval: Iterations between trials. By default they are held as needed; with 0, the last iterate stays.
+    :param truncation_is_terminal: For an env that reports its true end as a truncation: do not bootstrap there.
+    :param feature_names: A name for each number in the observation.
+    :param action_levels: For a Box action space, the number of evenly spaced values per dimension.
+    :param stats_window_size: Episodes that the logged means cover.
+    :param tensorboard_log: The folder for TensorBoard logs.
+    :param policy_kwargs: Arguments for a subclass of :class:`LinearQPolicy`.
+    :param verbose: 0 for silence, 1 for logs.
+    :param seed: Seeds training, ``predict`` and the env.
+    :param device: Accepted for compatibility with SB3. Everything runs on the CPU.
+    :param _init_setup_model: Whether to build the policy now.
+    """
+
+    policy: LinearQPolicy
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(
+        ["LinearQPolicy", "MlpPolicy", "MultiInputPolicy"], LinearQPolicy
+    )
+    saved_name = "DMQ"
+    built_in_classes: ClassVar[dict[str, type]] = {cls.__name__: cls for cls in _BUILT_IN}
+
+    def __init__(
+        self,
+        policy: str | type[LinearQPolicy] | AnyEnv | None = None,
+        env: AnyEnv | None = None,
+        *,
+        explorer: str | type[Explorer] = "planning",
+        explorer_kwargs: dict[str, Any] | None = None,
+        features: Any = None,
+        horizon: int | None = None,
+        gamma: float | None = None,
+        n_steps: int | None = None,
+        n_envs: int | None = None,
+        n_eval_episodes: int = 8,
+        trial_interval: int | None = None,
+        truncation_is_terminal: bool = False,
+        feature_names: Sequence[str] | None = None,
+        action_levels: int | None = None,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "cpu",
+        _init_setup_model: bool = True,
+        **unknown: Any,
+    ):
+        super().__init__(
+            policy,
+            env,
+            n_envs=n_envs,
+            gamma=(0.99 if horizon is None else 1.0) if gamma is None else gamma,
+            n_eval_episodes=n_eval_episodes,
+            trial_interval=trial_interval,
+            truncation_is_terminal=truncation_is_terminal,
+            feature_names=feature_names,
+            action_levels=action_levels,
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            policy_kwargs=policy_kwargs,
+            verbose=verbose,
+            seed=seed,
+            unknown=unknown,
+        )
+        self.explorer, self.explorer_kwargs, self.n_steps = explorer, explorer_kwargs, n_steps
+        self.features = check_features(features)
+        self.horizon = None if horizon is None else check_integer("horizon", horizon, 1, MAX_HORIZON)
+        if self.horizon is None and self.gamma == 1:
+            raise ValueError("gamma=1 needs a horizon, or values have no bound. Pass horizon=..., or a gamma below 1.")
+        #: Of the latest exploration: how often the oracle was asked and said True, and whether it has gone quiet.
+        self.n_oracle_calls, self.n_flags, self.exploration_finished = 0, 0, False
+        #: |Π_h| for each level. Planning has one entry, its number of plans.
+        self.policy_set_sizes: list[int] = []
+        self._n_steps_fitted = 0
+        self._forget_data()
+        if _init_setup_model:
+            self._setup_model()
+            self.set_random_seed(self.seed)
+
+    def _forget_data(self) -> None:
+        explorer_class = find_part("explorer", self.explorer, EXPLORERS, Explorer)
+        if explorer_class.is_level_by_level and self.horizon is None:
+            raise ValueError(f"explorer={self.explorer!r} learns step by step. Pass the episode's length as horizon=...")
+        shortcuts = {} if self.n_steps is None else {"n_steps": self.n_steps}
+        self._explorer = make_part("explorer", explorer_class, self.explorer_kwargs, **shortcuts)
+        self._n_steps_gathered = 0
+
+    def _make_policy(self, **kwargs: Any) -> LinearQPolicy:
+        return cast(LinearQPolicy, self.policy_class(horizon=self.horizon, features=self.features, **kwargs))  # type: ignore[call-arg]
+
+    def _collect(self, collector: Collector) -> None:
+        if not hasattr(self._explorer, "problem"):
+            actions, encoder = self.policy.actions, self.policy.encoder
+            chooser = FeatureChooser(self.features, encoder, self.horizon or 1, actions.n)
+            self._explorer.start(Problem(actions, encoder.n_features, chooser, self.horizon, self.gamma))
+        before = self.num_timesteps
+        self._explorer.collect(collector, self._rng)
+        self._n_steps_gathered += self.num_timesteps - before
+
+    def _fit(self) -> None:
+        explorer = self._explorer
+        q = explorer.fit(self._rng)
+        # After load or set_env the data start afresh, and a fit to the first few would undo the policy.
+        if q is not None and (explorer.finished or self._n_steps_gathered >= min(self._n_steps_fitted, MAX_CATCH_UP)):
+            self.policy.decider, self._n_steps_fitted = q, self._n_steps_gathered
+        self.n_oracle_calls, self.n_flags = explorer.n_oracle_calls, explorer.n_flags
+        self.exploration_finished, self.policy_set_sizes = explorer.finished, explorer.policy_set_sizes()
+        self.logger.record("train/oracle_calls", self.n_oracle_calls)
+        self.logger.record("train/oracle_flags", self.n_flags)
+        self.logger.record("train/largest_policy_set", max(self.policy_set_sizes, default=0))
+        self.logger.record("train/n_policies", sum(self.policy_set_sizes))
+        self.logger.record("train/exploration_finished", int(self.exploration_finished))
+        self.logger.record("train/n_features", self.policy.decider.feature_map.n_features)
+
+    def _is_explored(self) -> bool:
+        return self._explorer.finished
+
+    def _trial_interval(self) -> int | None:
+        return 0 if self.trial_interval is None and self._explorer.is_level_by_level else self.trial_interval
+
+    def q_values(self, observation: Any, step: Any = None, action_masks: np.ndarray | None = None) -> np.ndarray:
+        """The estimate of Q* for each action: see :meth:`LinearQPolicy.q_values`."""
+        return self.policy.q_values(observation, step, action_masks)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_explorer", "_n_steps_gathered"]

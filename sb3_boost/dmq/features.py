@@ -1,0 +1,94 @@
+"""What ``features=`` comes to, given the observation space and the steps so far."""
+
+import math
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from sb3_boost.common.observations import ObservationEncoder
+from sb3_boost.dmq.linear_q import MAX_WEIGHTS, check_weight_count
+from sb3_boost.dmq.transitions import END, Transitions
+from sb3_boost.linear.basis_fitting import SAMPLE_SIZE, linear_basis, predicts_better, with_bumps
+from sb3_boost.linear.feature_maps import MAX_CELLS, Basis, FeatureMap, Table, UserFeatures, apply_user_features
+
+#: Most combinations of several categorical columns that get a table.
+MAX_JOINT_CELLS = 4096
+#: Most bumps, and the budget of bumps² x actions x steps that lowers it.
+MAX_BUMPS, BUMP_BUDGET = 256, 2**21
+#: Distinct transitions of each action and step that a bump takes.
+STEPS_PER_BUMP = 4
+
+
+def check_features(features: Any) -> Any:
+    """Return ``features`` if it can be what the user meant."""
+    if features is not None and (isinstance(features, type) or not (callable(features) or hasattr(features, "transform"))):
+        raise ValueError(
+            f"features must be None, a function of a matrix of states, or an instance of a scikit-learn transformer, "
+            f"not {features!r}."
+        )
+    return features
+
+
+class FeatureChooser:
+    """
+    :param features: The user's function or transformer, or None to choose.
+    :param encoder: Describes the columns of a state.
+    :param n_levels: The horizon, or 1.
+    :param n_actions: The size of the joint action set.
+    """
+
+    def __init__(self, features: Any, encoder: ObservationEncoder, n_levels: int, n_actions: int):
+        self.features, self.encoder, self.n_levels, self.n_actions = features, encoder, n_levels, n_actions
+        self._table = self._make_table()
+        self._needs_bumps, self._size_at_test = False, 0
+
+    def __call__(self, data: Transitions, rng: np.random.Generator) -> FeatureMap:
+        """A feature map for the stored states, of which there must be some."""
+        feature_map = self._from_user(data.states) if self.features is not None else self._table or self._basis(data, rng)
+        check_weight_count(self.n_levels, feature_map.n_features, self.n_actions)
+        return feature_map
+
+    def _make_table(self) -> Table | None:
+        informative = np.ones(self.encoder.n_features, bool)
+        if self.encoder.mask_columns is not None and len(self.encoder.fields) > 1:
+            informative[self.encoder.mask_columns] = False
+        table = Table(self.encoder.n_categories * informative)
+        most = min(MAX_CELLS if informative.sum() == 1 else MAX_JOINT_CELLS, MAX_WEIGHTS // (self.n_levels * self.n_actions))
+        return table if table.sizes[informative].all() and table.n_features <= most else None
+
+    def _from_user(self, states: np.ndarray) -> UserFeatures:
+        source, fitted_here = self.features, False
+        if hasattr(source, "fit"):
+            try:
+                check_is_fitted(source)
+            except NotFittedError:
+                source, fitted_here = clone(source).fit(states.copy()), True
+        return UserFeatures(source, apply_user_features(source, states[:1]).shape[1], fitted_here)
+
+    def _basis(self, data: Transitions, rng: np.random.Generator) -> Basis:
+        plain = linear_basis(data.states, self.encoder.n_categories)
+        if not plain.constant:  # One-hot columns already span every function.
+            return plain
+        n_fits = self.n_levels * self.n_actions
+        most = min(MAX_BUMPS, math.isqrt(BUMP_BUDGET // n_fits))
+        if not self._needs_bumps and data.counts.sum() >= 1.5 * self._size_at_test:
+            self._size_at_test = data.counts.sum()
+            self._needs_bumps = self._bumps_help(plain, data, most, rng)
+        if not self._needs_bumps:
+            return plain
+        return with_bumps(plain, data.states, min(most, int(data.counts.sum()) // (STEPS_PER_BUMP * n_fits)), rng)
+
+    def _bumps_help(self, plain: Basis, data: Transitions, most: int, rng: np.random.Generator) -> bool:
+        """If rewards, endings and next states are linear in the state, backups keep Q linear and bumps only add noise."""
+        rows = rng.permutation(len(data))[:SAMPLE_SIZE]
+        rows = np.repeat(rows, np.minimum(data.counts[rows], max(1, SAMPLE_SIZE // len(rows))).astype(np.int64))
+        states, ended = data.states[data.sources[rows]], data.successors[rows] == END
+        following = np.where(ended[:, None], 0, (data.states[data.successors[rows]] - plain.center) / plain.scale)
+        columns = rng.permutation(following.shape[1])[:16]
+        rewards = data.rewards[rows] + np.sqrt(data.reward_variances[rows]) * rng.standard_normal(len(rows))
+        targets = np.column_stack([rewards, ended, following[:, columns]])
+        richer = with_bumps(plain, states, min(most // 4, len(rows) // (4 * STEPS_PER_BUMP * self.n_actions)), rng)
+        return predicts_better(richer, plain, states, data.actions[rows], targets)

@@ -1,0 +1,144 @@
+"""The steps that were taken, with each distinct state and each distinct transition stored once."""
+
+import numpy as np
+
+from sb3_boost._jit import kernel
+from sb3_boost.common.collector import Step
+
+#: Most numbers in the stored states and in what planning holds for each of them.
+MAX_NUMBERS = 2**25
+#: In place of the next state, where the episode ended for good.
+END = -1
+
+
+class Transitions:
+    """
+    A state is an observation with its legal actions and its level. After :meth:`merge`, both are in the order of the levels.
+
+    :param capacity: Most distinct transitions. Past it, a random share of the steps is forgotten.
+    :param n_columns: The numbers in an observation.
+    :param n_actions: The size of the joint action set.
+    """
+
+    def __init__(self, capacity: int, n_columns: int, n_actions: int):
+        self.capacity, self.n_actions = capacity, n_actions
+        self.max_states = MAX_NUMBERS // (n_columns + 4 * n_actions)
+        #: Per state. A row of ``legal`` is all False where the mask is not known.
+        self.states, self.legal = np.zeros((0, n_columns)), np.zeros((0, n_actions), bool)
+        self.levels, self._keys = np.zeros(0, np.int64), np.zeros(0, np.uint64)
+        #: Per transition: indices of states and actions, how often it was taken, and its reward's mean and variance.
+        self.sources, self.actions, self.successors = np.zeros((3, 0), np.int64)
+        self.counts, self.rewards, self.reward_variances = np.zeros((3, 0))
+        self._index_of: dict[int, int] = {}
+        self._new_states: list[tuple[np.ndarray, ...]] = []
+        self._new_steps: list[tuple[np.ndarray, ...]] = []
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    @property
+    def is_overfull(self) -> bool:
+        """Whether so many states await :meth:`merge` that it should not be put off."""
+        return len(self._index_of) > 1.5 * self.max_states
+
+    def add(self, step: Step, keep: np.ndarray, actions: np.ndarray, legal: np.ndarray, levels: np.ndarray) -> None:
+        """
+        :param step: A step of every sub-env.
+        :param keep: The sub-envs to store.
+        :param actions: The joint actions.
+        :param legal: The legal joint actions before and after the step, shape (2, n_envs, n_actions).
+        :param levels: The levels before and after it, shape (2, n_envs). A level of ``END`` ends the episode.
+        """
+        sources = self._intern(step.features, legal[0], levels[0], keep)
+        successors = self._intern(step.next_features, legal[1], levels[1], keep & ~step.terminated & (levels[1] != END))
+        self._new_steps.append((sources[keep], actions[keep], successors[keep], step.rewards[keep]))
+
+    def merge(self, rng: np.random.Generator) -> None:
+        """Take in what was added, and come back within the limits."""
+        if not self._new_steps:
+            return
+        held = self.states, self.legal, self.levels, self._keys
+        states, legal, levels, keys = (np.concatenate(parts) for parts in zip(held, *self._new_states, strict=True))
+        known = self.sources, self.actions, self.successors, self.rewards
+        sources, actions, successors, rewards = (np.concatenate(parts) for parts in zip(known, *self._new_steps, strict=True))
+        counts, variances = np.ones(len(rewards)), np.zeros(len(rewards))
+        counts[: len(self)], variances[: len(self)] = self.counts, self.reward_variances
+
+        codes = (sources * self.n_actions + actions) * (len(states) + 1) + successors + 1
+        _, first, group = np.unique(codes, return_index=True, return_inverse=True)
+        totals = np.bincount(group, counts)
+        # Measured from the first of the group, so that equal rewards have a variance of exactly 0.
+        means = rewards[first] + np.bincount(group, counts * (rewards - rewards[first][group])) / totals
+        variances = np.bincount(group, counts * (variances + (rewards - means[group]) ** 2)) / totals
+        sources, actions, successors = sources[first], actions[first], successors[first]
+
+        room = min(self.capacity, len(totals) * self.max_states // max(len(states), 1))
+        if len(totals) > room:
+            totals = thin(totals, room, rng)
+        kept = np.flatnonzero(totals)
+        used = np.setdiff1d(np.concatenate([sources[kept], successors[kept]]), [END])
+        used = used[np.argsort(levels[used], kind="stable")]
+        renumbered = np.full(len(states) + 1, END)
+        renumbered[used] = np.arange(len(used))
+        kept = kept[np.argsort(renumbered[sources[kept]], kind="stable")]
+
+        self.states, self.legal, self.levels, self._keys = states[used], legal[used], levels[used], keys[used]
+        self.sources, self.actions, self.successors = renumbered[sources[kept]], actions[kept], renumbered[successors[kept]]
+        self.counts, self.rewards, self.reward_variances = totals[kept], means[kept], variances[kept]
+        self._index_of = {key: index for index, key in enumerate(self._keys.tolist())}
+        self._new_states, self._new_steps = [], []
+
+    def look_deterministic(self) -> bool:
+        """Whether some state and action were tried again, and every such repeat had the same outcome."""
+        # A truncated episode's last state may differ from its twin by its unknown mask alone.
+        comparable = (self.successors == END) | self.legal.any(axis=1)[self.successors]
+        pairs = (self.sources * self.n_actions + self.actions)[comparable]
+        return bool(np.any(self.counts > 1) and not self.reward_variances.any() and len(np.unique(pairs)) == len(pairs))
+
+    def _intern(self, states: np.ndarray, legal: np.ndarray, levels: np.ndarray, keep: np.ndarray) -> np.ndarray:
+        keys, index_of, new = fingerprints(states, legal, levels), self._index_of, []
+        indices = [END] * len(keys)
+        for row, (key, wanted) in enumerate(zip(keys.tolist(), keep.tolist(), strict=True)):
+            if wanted:
+                if key not in index_of:
+                    index_of[key] = len(index_of)
+                    new.append(row)
+                indices[row] = index_of[key]
+        if new:
+            rows = np.array(new)
+            self._new_states.append((states[rows], legal[rows], levels[rows], keys[rows]))
+        return np.array(indices)
+
+
+def thin(counts: np.ndarray, n_kept: int, rng: np.random.Generator) -> np.ndarray:
+    """The counts after keeping every step with one probability, the largest at which only ``n_kept`` stay above 0."""
+    # Give each step a uniform draw and keep those below a cut. A transition survives by the least of its draws.
+    least = -np.expm1(np.log1p(-rng.random(len(counts))) / counts)
+    cut = np.partition(least, n_kept)[n_kept]
+    others = rng.binomial(counts.astype(np.int64) - 1, np.maximum(cut - least, 0) / (1 - least))
+    return np.where(least < cut, 1.0 + others, 0.0)
+
+
+@kernel
+def fingerprints(states: np.ndarray, legal: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each state. Among 100,000 states, the chance that any two share one is 3 in 10¹⁰."""
+    keys, bits = np.empty(len(states), np.uint64), states.view(np.uint64)
+    for row in range(len(states)):
+        key = _mix(np.uint64(1), np.uint64(levels[row]))
+        for column in range(states.shape[1]):
+            if states[row, column] != 0:
+                key = _mix(_mix(key, np.uint64(column)), bits[row, column])
+        for action in range(legal.shape[1]):
+            if not legal[row, action]:
+                key = _mix(key, np.uint64(states.shape[1] + action))
+        keys[row] = key
+    return keys
+
+
+@kernel
+def _mix(key: np.uint64, value: np.uint64) -> np.uint64:
+    """The SplitMix64 finaliser."""
+    key = (key ^ value) + np.uint64(0x9E3779B97F4A7C15)
+    key = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    key = (key ^ (key >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return key ^ (key >> np.uint64(31))

@@ -1,0 +1,136 @@
+"""One ridge regression per action on shared states, and how far each can be trusted at a new state."""
+
+import copy
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy import linalg, sparse
+
+from sb3_boost.linear.matrices import Matrix, dense_columns, has_disjoint_columns, occurring_columns, weighted_sums
+
+#: Most numbers in the covariances of all actions and steps, and most features in one, unless they are diagonal.
+MAX_COVARIANCE_ENTRIES, MAX_DENSE_FEATURES = 2**26, 4096
+#: The factors by which smoothing may raise a penalty.
+PENALTY_FACTORS = 10.0 ** np.arange(8)
+
+
+def check_covariance_size(n_features: int, n_covariances: int) -> None:
+    """Refuse, before they are allocated, covariances that are past the limits."""
+    if n_features > MAX_DENSE_FEATURES or n_covariances * n_features**2 > MAX_COVARIANCE_ENTRIES:
+        raise ValueError(
+            f"{n_covariances:,} covariance(s), one per action and step, of {n_features:,} features that occur together are "
+            f"past the limit of {MAX_DENSE_FEATURES:,} features and {MAX_COVARIANCE_ENTRIES:,} numbers in all. "
+            "Pass fewer features, as in features=PCA(64), or use fewer actions or no horizon."
+        )
+
+
+class Ridge(ABC):
+    """Holds Σ_a = Σ_s counts[s, a] φ(s)φ(s)ᵀ + penalty · I for each action a. Build one with :func:`make_ridge`."""
+
+    @abstractmethod
+    def solve(self, sums: np.ndarray) -> np.ndarray:
+        """
+        :param sums: The sum of each target over the samples of each pair, shape (n_states, n_actions, n_targets).
+        :return: The weights, shape (n_features, n_actions, n_targets).
+        """
+
+    @abstractmethod
+    def differences(self, features: Matrix) -> np.ndarray:
+        """
+        φᵀΣ_a⁻¹φ for each row and action: the oracle's v when D₂ is that one state.
+
+        Two functions whose squared differences on the data add up to 1 can differ there by this much, squared.
+        For one-hot features it is 1 / count.
+        """
+
+    def smoothed(self, sums: np.ndarray, sum_of_squares: float, first_column: int) -> "Ridge":
+        """
+        The same regression, with the penalty on the last features raised to what the noise in one target calls for.
+
+        :param sums: Of that target, shape (n_states, n_actions).
+        :param sum_of_squares: Of that target, over all samples.
+        :param first_column: The features before it keep their penalty.
+        """
+        return self
+
+
+def make_ridge(features: Matrix, counts: np.ndarray, penalty: float, n_alike: int = 1) -> Ridge:
+    """
+    :param features: A row per state.
+    :param counts: The samples of each state and action.
+    :param penalty: Positive.
+    :param n_alike: How many such regressions are held at once, for the limit on memory.
+    """
+    if has_disjoint_columns(features):
+        return _DiagonalRidge(sparse.csr_array(features) if isinstance(features, np.ndarray) else features, counts, penalty)
+    return _DenseRidge(features, counts, penalty, n_alike)
+
+
+class _DiagonalRidge(Ridge):
+    def __init__(self, features: sparse.csr_array, counts: np.ndarray, penalty: float):
+        self._transposed = features.T
+        self._inverse = 1 / (self._transposed.power(2) @ counts + penalty)
+
+    def solve(self, sums: np.ndarray) -> np.ndarray:
+        moments = self._transposed @ sums.reshape(len(sums), -1)
+        return moments.reshape(-1, *sums.shape[1:]) * self._inverse[:, :, None]
+
+    def differences(self, features: Matrix) -> np.ndarray:
+        return weighted_sums(features**2, self._inverse[None], np.zeros(features.shape[0], np.int64))
+
+
+class _DenseRidge(Ridge):
+    def __init__(self, features: Matrix, counts: np.ndarray, penalty: float, n_alike: int):
+        self._n_features, self._columns, self._penalty = features.shape[1], occurring_columns(features), penalty
+        self._absent = np.setdiff1d(np.arange(self._n_features), self._columns)
+        size, n_actions = len(self._columns), counts.shape[1]
+        check_covariance_size(size, n_alike * n_actions)
+        self._features = dense_columns(features, self._columns)
+        self._n_samples, self._covariances = counts.sum(), np.empty((n_actions, size, size))
+        for action, covariance in enumerate(self._covariances):
+            rows = np.flatnonzero(counts[:, action])
+            weighted = self._features[rows] * np.sqrt(counts[rows, action, None])
+            covariance[:] = weighted.T @ weighted
+            # With many samples, rounding in the sum would outweigh a fixed penalty.
+            covariance[np.diag_indices(size)] += penalty + 1e-13 * np.trace(covariance)
+        self._roots = _inverted(np.linalg.cholesky(self._covariances))
+
+    def smoothed(self, sums: np.ndarray, sum_of_squares: float, first_column: int) -> Ridge:
+        moments, raised = sums.T @ self._features, self._columns >= first_column
+        least, best = np.inf, None
+        for factor in PENALTY_FACTORS:
+            lower = np.linalg.cholesky(self._covariances + np.diag(raised * (factor - 1) * self._penalty))
+            explained = sum(
+                np.sum(linalg.blas.dtrsv(one.T, moment, trans=1) ** 2) for one, moment in zip(lower, moments, strict=True)
+            )
+            # Minus twice the log marginal likelihood of Bayesian linear regression, at its likeliest noise level.
+            misfit = self._n_samples * np.log(max(sum_of_squares - explained, 1e-12 * sum_of_squares, 1e-300))
+            score = misfit + 2 * np.log(lower.diagonal(0, 1, 2)).sum() - len(lower) * raised.sum() * np.log(factor)
+            if score >= least:
+                break
+            least, best = score, lower
+        ridge = copy.copy(self)
+        ridge._roots = self._roots if best is None else _inverted(best)
+        return ridge
+
+    def solve(self, sums: np.ndarray) -> np.ndarray:
+        _, n_actions, n_targets = sums.shape
+        moments = (sums.reshape(len(sums), -1).T @ self._features).reshape(n_actions, n_targets, -1)
+        weights = np.zeros((self._n_features, n_actions, n_targets))
+        weights[self._columns] = (moments @ self._roots.mT @ self._roots).transpose(2, 0, 1)
+        return weights
+
+    def differences(self, features: Matrix) -> np.ndarray:
+        known = dense_columns(features, self._columns)
+        differences = np.empty((len(known), len(self._roots)))
+        for action, root in enumerate(self._roots):
+            whitened = known @ root.T
+            differences[:, action] = np.vecdot(whitened, whitened)
+        if len(self._absent):
+            differences += (features[:, self._absent] ** 2).sum(axis=1)[:, None] / self._penalty
+        return differences
+
+
+def _inverted(lower: np.ndarray) -> np.ndarray:
+    """R with Σ⁻¹ = RᵀR, from each Cholesky factor. Through R, a difference is a sum of squares and cannot round below zero."""
+    return np.array([linalg.lapack.dtrtri(one, lower=True)[0] for one in lower])
