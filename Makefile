@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint format race
+.PHONY: demo test test-all lint format docs race
 
 demo: .venv/installed
 	$(BIN)/python examples/cartpole.py
@@ -20,6 +20,9 @@ lint: .venv/installed
 format: .venv/installed
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+docs: .venv/installed
+	$(BIN)/sphinx-build --fail-on-warning docs site
 
 race: .venv/installed
 	$(BIN)/python benchmarks/race.py

@@ -1,110 +1,141 @@
 """
-Race to a return threshold against SB3's PPO and DQN with RL Zoo's tuned settings.
+Race to a return threshold against SB3's PPO and DQN, each with the settings and the budget of its zoo config.
 
-    python benchmarks/race.py --envs CartPole-v1 --algos boost ppo --seeds 5
+Finished runs are kept in --out, so the race can be interrupted, or run a part at a time.
 """
 
 import argparse
-import time
-from importlib.resources import files
+import math
+from pathlib import Path
+from typing import NamedTuple
 
-import gymnasium as gym
 import numpy as np
-import torch as th
-import yaml
-from rl_zoo3.utils import SimpleLinearSchedule
-from stable_baselines3 import DQN, PPO
-from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize, sync_envs_normalization
-from threadpoolctl import threadpool_limits
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
-from sb3_boost import BoostedPolicyIteration
+from sb3_boost.compare import Comparison, compare
+from sb3_boost.compare.plots import COLORS
+from sb3_boost.compare.report import markdown_table
 
-# The threshold on the mean of 20 greedy episodes, and the steps between evaluations.
-TASKS = {
-    "CartPole-v1": (475, 2000),
-    "Acrobot-v1": (-100, 2000),
-    "MountainCar-v0": (-110, 5000),
-    "LunarLander-v3": (200, 20_000),
+
+class Course(NamedTuple):
+    #: For the mean of 20 greedy episodes.
+    threshold: float
+    #: A policy that misses this twice running is far from the threshold, and is spared the other 18 episodes.
+    screen: float
+    #: Steps between evaluations, until a tenth of the steps so far is more.
+    interval: int
+
+
+COURSES = {
+    "CartPole-v1": Course(475, 400, 500),
+    "Acrobot-v1": Course(-100, -130, 1000),
+    "Pendulum-v1": Course(-200, -400, 1000),
+    "MountainCar-v0": Course(-110, -140, 2000),
+    "LunarLander-v3": Course(200, 120, 10_000),
 }
+LABELS = {"boost": "Boosting", "dmq": "DMQ", "ppo": "PPO", "dqn": "DQN"}
+COLUMNS = ("algorithm", "solved", "steps to solve", "seconds to solve", "in the env")
+#: Lower seeds are for tuning.
 FIRST_SEED = 1000
+ROOT = Path(__file__).parents[1]
 
 
-class TimedVecEnv(DummyVecEnv):
-    seconds = 0.0
-
-    def step_wait(self):
-        started = time.perf_counter()
-        result = super().step_wait()
-        self.seconds += time.perf_counter() - started
-        return result
-
-
-class FinishLine(BaseCallback):
-    def __init__(self, env, threshold, interval):
-        super().__init__()
-        self.env, self.threshold, self.interval = env, threshold, interval
-        self.n_evaluations, self.seconds, self.reached = 0, 0.0, False
-
-    def _on_step(self):
-        if self.num_timesteps >= (self.n_evaluations + 1) * self.interval:
-            started, self.n_evaluations = time.perf_counter(), self.n_evaluations + 1
-            if self.model.get_vec_normalize_env():
-                sync_envs_normalization(self.training_env, self.env)
-            self.env.seed(0)
-            self.reached = evaluate_policy(self.model, self.env, 20)[0] >= self.threshold
-            self.seconds += time.perf_counter() - started
-        return not self.reached
-
-
-def run(algo, env_id, seed):
-    settings = {"policy": "MlpPolicy", "n_envs": 8, "n_timesteps": 1e6}
-    if algo != "boost":
-        settings = yaml.safe_load((files("rl_zoo3") / "hyperparams" / f"{algo}.yml").read_text())[env_id]
-    for name, value in settings.items():
-        if isinstance(value, str) and value.startswith("lin_"):
-            settings[name] = SimpleLinearSchedule(value.removeprefix("lin_"))
-    if "policy_kwargs" in settings:
-        settings["policy_kwargs"] = eval(settings["policy_kwargs"])
-    timed, test_env = (TimedVecEnv([lambda: Monitor(gym.make(env_id))] * n) for n in (settings.pop("n_envs", 1), 20))
-    env, budget = timed, int(settings.pop("n_timesteps"))
-    if settings.pop("normalize", False):
-        env, test_env = VecNormalize(env, gamma=settings["gamma"]), VecNormalize(test_env, training=False)
-
-    finish, started = FinishLine(test_env, *TASKS[env_id]), time.perf_counter()
-    model = {"boost": BoostedPolicyIteration, "ppo": PPO, "dqn": DQN}[algo](env=env, seed=seed, device="cpu", **settings)
-    model.learn(budget, finish)
-    seconds = time.perf_counter() - started - finish.seconds
-    return (model.num_timesteps, seconds) if finish.reached else (np.inf, np.inf), timed.seconds / seconds
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--envs", nargs="+", default=list(TASKS), choices=list(TASKS))
-    parser.add_argument("--algos", nargs="+", default=["boost", "ppo", "dqn"], choices=["boost", "ppo", "dqn"])
-    parser.add_argument("--seeds", type=int, default=5)
-    arguments = parser.parse_args()
-    th.set_num_threads(1)
-    threadpool_limits(1)
-    BoostedPolicyIteration("CartPole-v1", booster_kwargs={"max_trees": 12}).learn(1024)  # Loads every kernel.
-    PPO("MlpPolicy", "CartPole-v1", n_steps=64, device="cpu").learn(64)
-
-    print(
-        "| task | algorithm | solved | steps: median (range) | seconds: median (range) | in the env |\n" + "| --- " * 6 + "|"
+def race(env_id: str, arguments: argparse.Namespace) -> Comparison:
+    course = COURSES[env_id]
+    return compare(
+        env_id,
+        arguments.algos,
+        seeds=range(FIRST_SEED, FIRST_SEED + arguments.seeds),
+        steps=arguments.steps,
+        out=arguments.out / env_id,
+        threshold=course.threshold,
+        stop_at_threshold=True,
+        max_seconds=arguments.max_seconds,
+        eval_interval=course.interval,
+        eval_growth=0.1,
+        screen=course.screen,
+        n_jobs=arguments.jobs,
     )
-    for env_id in arguments.envs:
-        for algo in arguments.algos:
-            results, shares = zip(*(run(algo, env_id, FIRST_SEED + seed) for seed in range(arguments.seeds)), strict=True)
-            steps, seconds = np.array(results).T
-            cells = [
-                f"{np.median(x):.{n}f}{u} ({x.min():.{n}f}-{x.max():.{n}f})"
-                for x, n, u in [(steps / 1e3, 0, "k"), (seconds, 2, "")]
-            ]
-            solved = f"{np.isfinite(steps).sum()}/{len(steps)}"
-            print(f"| {env_id} | {algo} | {solved} | {' | '.join(cells)} | {np.median(shares):.0%} |", flush=True)
+
+
+def tabulate(results: list[Comparison], max_seconds: float | None) -> str:
+    rows, notes = [], []
+    for result in results:
+        task = f"{result.task.name} to {result.rules.threshold:g}"
+        rows += [{"task": task} | {key: result.summary(name)[key] for key in COLUMNS} for name in result.runs]
+        notes += [f"- {name} cannot take {result.task.name}." for name in result.skipped]
+        notes += [f"- {name} raised an error on {result.task.name}, seed {seed}." for name, seed in result.failures]
+    limit = f" or {max_seconds:g} s" if max_seconds else ""
+    method = f"Medians over seeds, with the range in brackets. A run is unsolved if it used up its budget of steps{limit}."
+    return "\n\n".join(filter(None, [markdown_table(rows), method, "\n".join(notes)]))
+
+
+def draw(results: list[Comparison], max_seconds: float | None, path: Path) -> None:
+    n_rows = [max(len(result.runs), 1) for result in results]
+    figure = Figure(figsize=(8.5, 1.35 + 0.235 * sum(n_rows) + 0.08 * len(results)), layout="constrained")
+    panels = figure.subplots(len(results), squeeze=False, sharex=True, height_ratios=n_rows)[:, 0]
+    for axes, result in zip(panels, results, strict=True):
+        for row, name in enumerate(result.runs):
+            draw_row(axes, row, result, name)
+        axes.set_yticks(range(len(result.runs)), [LABELS[name] for name in result.runs])
+        axes.set(xscale="log", ylim=(len(result.runs) - 0.4, -0.6), facecolor="0.96")
+        label = f"{result.task.name.rpartition('-')[0]}\nto {result.rules.threshold:g}"
+        axes.set_ylabel(label, rotation=0, ha="right", va="center", weight="bold", labelpad=12)
+        axes.grid(axis="x", color="white", linewidth=1.5)
+        axes.set_axisbelow(True)
+        axes.tick_params(which="both", length=0)
+        axes.spines[:].set_visible(False)
+    # Wide enough for two powers of ten, which are the labelled ticks.
+    low, high = np.log10(panels[-1].get_xlim())
+    panels[-1].set_xlim(10 ** min(low, math.floor(high) - 1), 10**high)
+    panels[-1].xaxis.set_major_formatter("{x:g} s")
+    panels[-1].tick_params(which="minor", labelbottom=False)
+    figure.align_ylabels()
+    figure.suptitle("Training time to solve each task, on one CPU core (log scale)", weight="bold")
+    unsolved = f"unsolved when its steps{f' or {max_seconds:g} s' if max_seconds else ''} ran out"
+    keys = {"one seed": "o", "median": "|", unsolved: "x"}
+    handles = [Line2D([], [], color="0.3", marker=marker, ls="", mew=1.5, label=label) for label, marker in keys.items()]
+    figure.legend(handles=handles, loc="outside lower center", ncols=3, frameon=False)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=130)
+
+
+def draw_row(axes: Axes, row: int, result: Comparison, name: str) -> None:
+    seconds, spent = result.costs(name)[1], np.array([run.seconds[-1] for run in result.runs[name]])
+    solved, median = np.isfinite(seconds), np.median(seconds)
+    heights = row + (np.linspace(-0.2, 0.2, len(seconds)) if len(seconds) > 1 else np.zeros(1))
+    axes.scatter(seconds[solved], heights[solved], s=26, color=COLORS[name], alpha=0.8, linewidths=0)
+    axes.scatter(spent[~solved], heights[~solved], s=26, color=COLORS[name], marker="x")
+    verdict = "unsolved"
+    if math.isfinite(median):
+        axes.vlines(median, row - 0.38, row + 0.38, color="0.15", linewidth=1.5)
+        verdict = f"{float(f'{median:.2g}'):g} s"
+    if solved.any() and not solved.all():
+        verdict += f" ({solved.sum()} of {len(solved)} solved)"
+    axes.text(1.015, row, verdict, transform=axes.get_yaxis_transform(), va="center")
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--envs", nargs="+", default=list(COURSES), choices=list(COURSES))
+    parser.add_argument("--algos", nargs="+", default=list(LABELS), choices=list(LABELS))
+    parser.add_argument("--seeds", type=int, default=5, help=f"how many, from {FIRST_SEED} on")
+    parser.add_argument("--jobs", type=int, default=1, help="processes; more than one makes the clock less exact")
+    parser.add_argument("--max-seconds", type=float, help="give up on a run after this much training")
+    parser.add_argument("--steps", type=int, help="one budget for all, in place of those in the configs")
+    parser.add_argument("--out", type=Path, default=ROOT / "logs" / "race")
+    parser.add_argument("--picture", type=Path, default=ROOT / "docs" / "images" / "race.png")
+    arguments = parser.parse_args(argv)
+
+    results = [race(env_id, arguments) for env_id in arguments.envs]
+    table = tabulate(results, arguments.max_seconds)
+    (arguments.out / "race.md").write_text(f"{table}\n", encoding="utf-8")
+    draw(results, arguments.max_seconds, arguments.picture)
+    print(table)
+    return int(any(result.failures for result in results))
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

@@ -1,0 +1,6 @@
+import sys
+
+from sb3_boost.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())
