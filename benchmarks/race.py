@@ -96,7 +96,10 @@ def draw(results: list[Comparison], max_seconds: float | None, path: Path) -> No
     figure.suptitle("Training time to solve each task, on one CPU core (log scale)", weight="bold")
     unsolved = f"unsolved when its steps{f' or {max_seconds:g} s' if max_seconds else ''} ran out"
     keys = {"one seed": "o", "median": "|", unsolved: "x"}
-    handles = [Line2D([], [], color="0.3", marker=marker, ls="", mew=1.5, label=label) for label, marker in keys.items()]
+    handles = [
+        Line2D([], [], color="0.3", marker=marker, ls="", ms=11 if marker == "|" else 5, mew=1.5, label=label)
+        for label, marker in keys.items()
+    ]
     figure.legend(handles=handles, loc="outside lower center", ncols=3, frameon=False)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=130)
@@ -108,12 +111,11 @@ def draw_row(axes: Axes, row: int, result: Comparison, name: str) -> None:
     heights = row + (np.linspace(-0.2, 0.2, len(seconds)) if len(seconds) > 1 else np.zeros(1))
     axes.scatter(seconds[solved], heights[solved], s=26, color=COLORS[name], alpha=0.8, linewidths=0)
     axes.scatter(spent[~solved], heights[~solved], s=26, color=COLORS[name], marker="x")
-    verdict = "unsolved"
+    share = f"{solved.sum()} of {len(solved)} solved"
+    verdict = share if solved.any() else "unsolved"
     if math.isfinite(median):
         axes.vlines(median, row - 0.38, row + 0.38, color="0.15", linewidth=1.5)
-        verdict = f"{float(f'{median:.2g}'):g} s"
-    if solved.any() and not solved.all():
-        verdict += f" ({solved.sum()} of {len(solved)} solved)"
+        verdict = f"{float(f'{median:.2g}'):g} s" + ("" if solved.all() else f" ({share})")
     axes.text(1.015, row, verdict, transform=axes.get_yaxis_transform(), va="center")
 
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import gymnasium as gym
 import yaml
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_boost.common.algorithm import ArrayAlgorithm
 from sb3_boost.common.observations import ObservationEncoder
-from sb3_boost.common.settings import check_integer, parameter_names, refuse_unknown
+from sb3_boost.common.settings import check_integer, parameter_names, refuse_unknown, suggest
 
 FOLDER = Path(__file__).parent / "hyperparams"
 
@@ -64,13 +65,16 @@ def read_entry(path: Path, env_id: str | None) -> tuple[str, dict[str, Any]]:
     return name, entries[name]
 
 
-def check_entry(entry: Mapping[str, Any], algorithm: type) -> dict[str, Any]:
+def check_entry(entry: Mapping[str, Any], algorithm: type[BaseAlgorithm]) -> dict[str, Any]:
     """Refuse keys that neither the zoo nor ``algorithm`` takes, and return the entry with its counts as ints."""
     settings = [name for name in parameter_names(algorithm) if name not in _SET_BY_THE_LAUNCHER]
     if taken := [key for key in entry if key in _SET_BY_THE_LAUNCHER]:
         raise ValueError(f"'{taken[0]}' is set by the command, not by a config. Remove it.")
     equivalents = settings if issubclass(algorithm, ArrayAlgorithm) else ()
     refuse_unknown(algorithm.__name__, entry, dict.fromkeys([*settings, *ZOO_KEYS]), equivalents)
+    policy = entry.get("policy", "MlpPolicy")
+    if not isinstance(policy, type) and str(policy) not in algorithm.policy_aliases and "." not in str(policy).strip("."):
+        raise ValueError(f"{algorithm.__name__} has no policy {policy!r}. {suggest(policy, algorithm.policy_aliases)}")
     counts = {key: check_integer(key, entry[key], 1) for key in ("n_envs", "n_timesteps", "frame_stack") if key in entry}
     return {**entry, **counts}
 

@@ -30,7 +30,7 @@ class Experiment(ExperimentManager):
             return super().read_hyperparameters()
         if self.trial_id == 0 and self.storage and self.study_name:  # The zoo would take 0 for no trial.
             self.custom_hyperparams = self.load_trial(self.storage, self.study_name, 0) | (self.custom_hyperparams or {})
-        entry = self._read_yaml() if self.config.endswith((".yml", ".yaml")) else super().read_hyperparameters()[0]
+        entry = self._read_yaml() if self.config.lower().endswith((".yml", ".yaml")) else super().read_hyperparameters()[0]
         # The zoo needs both keys, even where it uses neither: the first to resume, the second beside -n.
         fallbacks = {"policy": "MlpPolicy", **({"n_timesteps": self.n_timesteps} if self.n_timesteps > 0 else {})}
         entry = check_entry(fallbacks | entry, ALGOS[self.algo])

@@ -46,6 +46,8 @@ def test_spellings_of_one_config_are_read_alike(tmp_path, content):
         (f"{CLEAN}gamma: 0.9\n".encode(), "'gamma' .* belongs to no env"),
         (CLEAN.encode("latin-1"), "Save it as UTF-8"),
         (b"CartPole-v1:\nn_envs: 4\n", "holds no settings"),
+        (f"{CLEAN}  policy:".encode(), "no policy None"),
+        (f"{CLEAN}  policy: mlppolicy".encode(), "Did you mean 'MlpPolicy'"),
         (b"", "no entry"),
     ],
 )
