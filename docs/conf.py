@@ -14,3 +14,12 @@ autodoc_inherit_docstrings = False
 
 html_theme = "furo"
 html_show_copyright = False
+
+
+def _escape_bars(app, what, name, obj, options, lines):
+    # In the docstrings, |A| is the size of a set. To reStructuredText it is a substitution.
+    lines[:] = [line.replace("|", r"\|") for line in lines]
+
+
+def setup(app):
+    app.connect("autodoc-process-docstring", _escape_bars)
