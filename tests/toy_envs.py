@@ -4,6 +4,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sb3_boost.envs import FiniteMDP
+
 
 class Sign(gym.Env):
     """Pays 1 for naming the sign of the first feature. Episodes last `length` steps, so the best return is `length`."""
@@ -45,3 +47,9 @@ def raising(error):
         raise error
 
     return fault
+
+
+def random_mdp(seed, n_states=5, n_actions=3, ending=0.0):
+    rng = np.random.default_rng(seed)
+    transitions = (1 - ending) * rng.dirichlet(np.full(n_states, 0.4), (n_states, n_actions))
+    return FiniteMDP(transitions, rng.random((n_states, n_actions)), rng.dirichlet(np.ones(n_states)))

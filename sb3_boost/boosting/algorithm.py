@@ -1,6 +1,6 @@
 """The outer loop of boosting: sample gains under the present policy, then boost."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -8,17 +8,24 @@ import torch as th
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_boost.boosting.critic_sampler import CriticSampler
+from sb3_boost.boosting.estimators import SKLEARN_TREES
+from sb3_boost.boosting.frank_wolfe import FrankWolfeBooster
 from sb3_boost.boosting.interfaces import Booster, Context, Sampler
 from sb3_boost.boosting.newton import NewtonBooster
+from sb3_boost.boosting.online import OnlineBooster
+from sb3_boost.boosting.online_learners import StumpHedge
 from sb3_boost.boosting.policies import TreePolicy
+from sb3_boost.boosting.rollout_sampler import RolloutSampler
+from sb3_boost.boosting.weak_learners import TreeLearner
 from sb3_boost.common.algorithm import ArrayAlgorithm
 from sb3_boost.common.collector import Collector
+from sb3_boost.common.restarts import ResetDistribution
 from sb3_boost.common.settings import find_part, make_part
 from sb3_boost.common.vec_env import AnyEnv
 
-BOOSTERS: dict[str, type[Booster]] = {"newton": NewtonBooster}
-SAMPLERS: dict[str, type[Sampler]] = {"critic": CriticSampler}
-_BUILT_IN: list[type] = [TreePolicy, *BOOSTERS.values(), *SAMPLERS.values()]
+BOOSTERS: dict[str, type[Booster]] = {"newton": NewtonBooster, "frank_wolfe": FrankWolfeBooster, "online": OnlineBooster}
+SAMPLERS: dict[str, type[Sampler]] = {"critic": CriticSampler, "rollout": RolloutSampler}
+_BUILT_IN: list[type] = [TreePolicy, *BOOSTERS.values(), *SAMPLERS.values(), TreeLearner, StumpHedge, *SKLEARN_TREES]
 
 
 class BoostedPolicyIteration(ArrayAlgorithm):
@@ -30,11 +37,18 @@ class BoostedPolicyIteration(ArrayAlgorithm):
     :param policy: ``"TreePolicy"``, ``"MlpPolicy"``, ``"MultiInputPolicy"`` (all the same) or a subclass of
         :class:`TreePolicy`. It may be left out, and the env passed first.
     :param env: An id, a Gymnasium env or vector env, or a ``VecEnv``.
-    :param booster: How gains become a policy: ``"newton"``, or a subclass of ``Booster``.
+    :param booster: How gains become a policy: ``"newton"``, the paper's ``"frank_wolfe"`` (Algorithm 2) or ``"online"``
+        (Algorithm 5), or a subclass of ``Booster``.
     :param booster_kwargs: The booster's settings.
-    :param sampler: How gains are estimated: ``"critic"``, or a subclass of ``Sampler``.
+    :param sampler: How gains are estimated: ``"critic"``, the paper's ``"rollout"`` (Algorithm 3), or a ``Sampler`` subclass.
     :param sampler_kwargs: The sampler's settings.
-    :param gamma: The discount.
+    :param weak_learner: For the paper's boosters: ``"tree"`` or ``"stumps"`` (their defaults), a scikit-learn classifier or
+        regressor, or a subclass of ``WeakLearner`` or ``OnlineLearner``.
+    :param weak_learner_kwargs: The weak learner's settings.
+    :param reset_distribution: The paper's ν: the ``options`` of ``env.reset`` that training episodes start with, or a function
+        that draws them from a NumPy ``Generator``. Trials and logged returns use the env's own start.
+    :param initial_policy: A rule to start from and improve: a function from an observation to an action, or an SB3 model.
+    :param gamma: The discount; by default 0.997 with the critic and 0.95 with rollouts.
     :param n_steps: For the critic, steps per env and iteration. By default they grow with training.
     :param gae_lambda: For the critic, the λ of its returns and advantages.
     :param n_envs: How many envs to make from an id; 8 by default. Callback frequencies count steps of all of them at once.
@@ -68,7 +82,11 @@ class BoostedPolicyIteration(ArrayAlgorithm):
         booster_kwargs: dict[str, Any] | None = None,
         sampler: str | type[Sampler] = "critic",
         sampler_kwargs: dict[str, Any] | None = None,
-        gamma: float = 0.997,
+        weak_learner: Any = None,
+        weak_learner_kwargs: dict[str, Any] | None = None,
+        reset_distribution: ResetDistribution | None = None,
+        initial_policy: Any = None,
+        gamma: float | None = None,
         n_steps: int | None = None,
         gae_lambda: float | None = None,
         n_envs: int | None = None,
@@ -86,11 +104,15 @@ class BoostedPolicyIteration(ArrayAlgorithm):
         _init_setup_model: bool = True,
         **unknown: Any,
     ):
+        if not (reset_distribution is None or callable(reset_distribution) or isinstance(reset_distribution, Mapping)):
+            raise ValueError(f"reset_distribution must be a dict of reset options or a function, not {reset_distribution!r}.")
+        self.reset_distribution = reset_distribution
+        sampler_class = find_part("sampler", sampler, SAMPLERS, Sampler)
         super().__init__(
             policy,
             env,
             n_envs=n_envs,
-            gamma=gamma,
+            gamma=sampler_class.default_gamma if gamma is None else gamma,
             n_eval_episodes=n_eval_episodes,
             trial_interval=trial_interval,
             truncation_is_terminal=truncation_is_terminal,
@@ -105,7 +127,9 @@ class BoostedPolicyIteration(ArrayAlgorithm):
         )
         self.booster, self.booster_kwargs = booster, booster_kwargs
         self.sampler, self.sampler_kwargs = sampler, sampler_kwargs
-        self.n_steps, self.gae_lambda = n_steps, gae_lambda
+        self.weak_learner, self.weak_learner_kwargs = weak_learner, weak_learner_kwargs
+        self.initial_policy, self.n_steps, self.gae_lambda = initial_policy, n_steps, gae_lambda
+        self.max_timesteps = sampler_class.max_timesteps
         self._forget_data()
         if _init_setup_model:
             self._setup_model()
@@ -113,12 +137,20 @@ class BoostedPolicyIteration(ArrayAlgorithm):
 
     def _forget_data(self) -> None:
         self._booster = make_part("booster", find_part("booster", self.booster, BOOSTERS, Booster), self.booster_kwargs)
+        self._booster.use_weak_learner(self.weak_learner, self.weak_learner_kwargs)
         shortcuts = {name: getattr(self, name) for name in ("n_steps", "gae_lambda") if getattr(self, name) is not None}
         sampler_class = find_part("sampler", self.sampler, SAMPLERS, Sampler)
         self._sampler = make_part("sampler", sampler_class, self.sampler_kwargs, **shortcuts)
+        self._sampler.prepare(self._booster, self.gamma)
+
+    def _trial_interval(self) -> int | None:
+        return self._sampler.default_trial_interval if self.trial_interval is None else self.trial_interval
+
+    def _starts_from_users_policy(self) -> bool:
+        return self.initial_policy is not None
 
     def _make_policy(self, **kwargs: Any) -> TreePolicy:
-        return cast(TreePolicy, self.policy_class(**kwargs))
+        return cast(TreePolicy, self.policy_class(**kwargs, initial_policy=self.initial_policy))
 
     def _context(self) -> Context:
         return Context(self.policy.heads, self.policy.n_categories, self.gamma, self._n_updates + 1, self._rng, self.logger)

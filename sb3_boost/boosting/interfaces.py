@@ -1,12 +1,12 @@
-"""What samplers and boosters are to each other."""
+"""What samplers, boosters and weak learners are to each other."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from stable_baselines3.common.logger import Logger
 
-from sb3_boost.boosting.mixture import Mixture
+from sb3_boost.boosting.mixture import Mixture, WeakPolicy
 from sb3_boost.common.actions import ActionHeads
 from sb3_boost.common.collector import Collector
 
@@ -37,9 +37,11 @@ class Batch(NamedTuple):
 
     :param features: The states.
     :param masks: What was legal.
-    :param chosen: The action, one-hot for each head.
-    :param behaviour: μ, the probabilities that it was drawn with.
+    :param chosen: The action, one-hot for each head that was tried and zero for any other.
+    :param behaviour: μ, the probabilities that it was drawn with; zero likewise.
     :param values: An estimate of its Q-value, or of its advantage.
+    :param weight: Turns a mean over the rows into an expectation under d^π.
+    :param n_parts: How many independent datasets the rows make up, interleaved.
     """
 
     features: np.ndarray
@@ -47,10 +49,24 @@ class Batch(NamedTuple):
     chosen: np.ndarray
     behaviour: np.ndarray
     values: np.ndarray
+    weight: float = 1.0
+    n_parts: int = 1
+
+    def gains(self) -> np.ndarray:
+        """Q̂ (Algorithm 3, line 4): the value over the probability for the action that was tried, and zero for the others."""
+        return self.values[:, None] * self.chosen / np.where(self.chosen > 0, self.behaviour, 1)
 
 
 class Sampler(ABC):
     """Estimates, from the env, how much each action gains."""
+
+    #: The defaults of the algorithm's ``gamma`` and ``trial_interval``, and where ``learn()`` stops at the latest.
+    default_gamma: ClassVar[float] = 0.997
+    default_trial_interval: ClassVar[int | None] = None
+    max_timesteps: ClassVar[int] = 2_000_000
+
+    def prepare(self, booster: "Booster", gamma: float) -> None:  # noqa: B027
+        """Adapt to the other settings, or raise a ValueError if they make no sense together."""
 
     @abstractmethod
     def collect(self, collector: Collector, policy: Mixture, context: Context) -> None:
@@ -64,6 +80,43 @@ class Sampler(ABC):
 class Booster(ABC):
     """Turns gains into a better policy."""
 
+    #: For a booster that can take a dataset per round, how many that is.
+    n_datasets: int | None = None
+
+    def use_weak_learner(self, choice: Any, kwargs: dict[str, Any] | None) -> None:
+        """Take the algorithm's ``weak_learner`` and ``weak_learner_kwargs``, or raise a ValueError."""
+        if choice not in (None, "tree") or kwargs:
+            raise ValueError(
+                f"{type(self).__name__} grows its own trees, which booster_kwargs shape. "
+                "To choose or configure a weak_learner, pass booster='frank_wolfe' or booster='online'."
+            )
+
     @abstractmethod
     def improve(self, policy: Mixture, batch: Batch, context: Context) -> Mixture:
         """The next iterate."""
+
+
+class WeakLearner(ABC):
+    """Definition 2, with gains for losses."""
+
+    @abstractmethod
+    def fit(self, features: np.ndarray, gains: np.ndarray, context: Context) -> WeakPolicy:
+        """A policy π that makes Σᵢ ``gains[i]`` · π(``features[i]``) large. Each head's gains have mean zero in every row."""
+
+
+class OnlineRun(Protocol):
+    """One online learner at work."""
+
+    def policy(self) -> WeakPolicy:
+        """What it plays next."""
+
+    def update(self, features: np.ndarray, gains: np.ndarray) -> None:
+        """Show it the gains of some states."""
+
+
+class OnlineLearner(ABC):
+    """Definition 13."""
+
+    @abstractmethod
+    def start(self, n_runs: int, features: np.ndarray, context: Context) -> list[OnlineRun]:
+        """Learners that have seen no gain yet. ``features`` are the states to come, for choosing thresholds or scales."""

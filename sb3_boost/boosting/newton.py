@@ -40,6 +40,10 @@ class NewtonBooster(Booster):
         self._spread = 0.0
 
     def improve(self, policy: Mixture, batch: Batch, context: Context) -> Mixture:
+        if len(policy.weights) > 1 or any(policy.others):
+            raise ValueError(
+                "booster='newton' extends one ensemble of trees. Train this policy on with the booster that made it."
+            )
         spread = batch.values.std()
         if spread <= 1e-9 * np.abs(batch.values).max():
             return policy

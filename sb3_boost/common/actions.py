@@ -57,7 +57,7 @@ class ActionHeads:
     def one_hot(self, choices: np.ndarray) -> np.ndarray:
         """A 1 in the column of each chosen level."""
         indicators = np.zeros((len(choices), self.n_levels), np.float32)
-        np.put_along_axis(indicators, choices + self._first_columns, 1, axis=1)
+        indicators[np.arange(len(choices))[:, None], choices + self._first_columns] = 1
         return indicators
 
     def sum_per_head(self, values: np.ndarray) -> np.ndarray:

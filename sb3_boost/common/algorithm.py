@@ -22,7 +22,7 @@ from sb3_boost.common.archive import File, SavedModel, write_archive
 from sb3_boost.common.collector import Collector, StoppedByCallback
 from sb3_boost.common.observations import same_observations
 from sb3_boost.common.policies import ArrayPolicy, State
-from sb3_boost.common.restarts import ResetDistribution
+from sb3_boost.common.restarts import ResetDistribution, can_restart
 from sb3_boost.common.selection import Candidate, Selector
 from sb3_boost.common.settings import check_flag, check_integer, check_real, parameter_names, refuse_unknown, suggest
 from sb3_boost.common.vec_env import AnyEnv, as_vec_env, reward_threshold
@@ -136,8 +136,7 @@ class ArrayAlgorithm(BaseAlgorithm):
 
     @classmethod
     def _setting_names(cls) -> list[str]:
-        classes = [base for base in cls.__mro__ if issubclass(base, ArrayAlgorithm) and base is not ArrayAlgorithm]
-        return list(dict.fromkeys(name for base in classes for name in parameter_names(base) if name not in _NOT_SETTINGS))
+        return [name for name in parameter_names(cls) if name not in (*_NOT_SETTINGS, "unknown")]
 
     def _read_call_shape(self, policy: Any, env: Any) -> tuple[type[BasePolicy], Any]:
         """Tell ``Algorithm(env)`` from ``Algorithm(policy, env)``."""
@@ -193,6 +192,11 @@ class ArrayAlgorithm(BaseAlgorithm):
             raise ValueError(f"Observation spaces do not match: {self.observation_space} != {env.observation_space}")
         elif self.action_space != env.action_space:
             raise ValueError(f"Action spaces do not match: {self.action_space} != {env.action_space}")
+        if self.reset_distribution is not None and not can_restart(env):
+            raise ValueError(
+                "reset_distribution needs sub-envs that can be reset one by one. "
+                "Use an env id, a DummyVecEnv, a SubprocVecEnv, or Gymnasium's SyncVectorEnv or AsyncVectorEnv."
+            )
         self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
 
     def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
@@ -314,6 +318,11 @@ class ArrayAlgorithm(BaseAlgorithm):
             return
         if self._n_updates:
             raise ValueError("This model was trained on raw observations. Remove VecNormalize, or give it norm_obs=False.")
+        if normalizer.training and self._starts_from_users_policy():
+            raise ValueError(
+                "initial_policy would be shown observations under statistics that it has never seen. Remove VecNormalize, "
+                "which trees do not need, or give it the statistics that the policy expects and training=False."
+            )
         if normalizer.training:
             heads = self.policy.heads
             n_steps = min(normalization.WARM_UP_STEPS, collector.remaining // 4)

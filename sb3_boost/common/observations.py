@@ -94,10 +94,12 @@ class ObservationEncoder:
             features[:, self._categorical] = indices
         return features, batched
 
-    def decode(self, row: np.ndarray) -> Any:
-        """The observation, as its space types it, that was encoded as ``row``."""
-        values = row + self.starts
-        parts = {key: values[columns].astype(leaf.dtype).reshape(leaf.shape or ())[()] for key, leaf, columns in self.fields}
+    def decode(self, features: np.ndarray) -> Any:
+        """The batch of observations, as its space types it, that was encoded as ``features``."""
+        values = features + self.starts
+        parts = {
+            key: values[:, at].astype(leaf.dtype).reshape(len(values), *(leaf.shape or ())) for key, leaf, at in self.fields
+        }
         if isinstance(self.space, spaces.Dict):
             return parts
         return tuple(parts.values()) if isinstance(self.space, spaces.Tuple) else parts[None]
@@ -117,6 +119,15 @@ class ObservationEncoder:
         raise ValueError(
             f"{source} has the value {features[row, column]:g} for the feature '{self.names[column]}'{where}. {fix}"
         )
+
+
+def take_row(observations: Any, index: int) -> Any:
+    """A copy of one observation of a batch."""
+    if isinstance(observations, dict):
+        return {key: take_row(part, index) for key, part in observations.items()}
+    if isinstance(observations, tuple):
+        return tuple(take_row(part, index) for part in observations)
+    return observations[index].copy()
 
 
 def same_observations(first: spaces.Space, second: spaces.Space) -> bool:

@@ -9,6 +9,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv,
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
 from sb3_boost.common.gymnasium_vec_env import GymnasiumVecEnv
+from sb3_boost.common.observations import take_row
 
 #: The ``options`` of ``env.reset``, or a function that draws them with a NumPy ``Generator``.
 ResetDistribution = Mapping[str, Any] | Callable[[np.random.Generator], Mapping[str, Any]]
@@ -68,7 +69,7 @@ class Restarter(VecEnvWrapper):
         restart = dones & (self._distribution is not None)
         if self._cut is not None:
             for index in np.flatnonzero(self._cut & ~dones).tolist():
-                infos[index].update({"terminal_observation": _row(observations, index), "TimeLimit.truncated": True})
+                infos[index].update({"terminal_observation": take_row(observations, index), "TimeLimit.truncated": True})
                 restart[index] = dones[index] = True
         for index in np.flatnonzero(restart).tolist():
             self._restart(observations, index)
@@ -88,11 +89,3 @@ class Restarter(VecEnvWrapper):
         else:
             for key in observations if isinstance(observations, dict) else range(len(observations)):
                 observations[key][index] = first[key]
-
-
-def _row(observations: Any, index: int) -> Any:
-    if isinstance(observations, dict):
-        return {key: _row(part, index) for key, part in observations.items()}
-    if isinstance(observations, tuple):
-        return tuple(_row(part, index) for part in observations)
-    return observations[index].copy()

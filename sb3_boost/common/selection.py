@@ -106,7 +106,7 @@ class Selector:
         #: The policy that the call began with, if that is worth defending, and whether it wins ties.
         self.incumbent: Candidate | None = None
         self.incumbent_wins_ties = False
-        self._n_reviews = self._last_review = self._last_progress = self._reviews_at_progress = self._trial_cost = 0
+        self._last_review = self._last_progress = self._iteration_at_progress = self._trial_cost = self._last_round_cost = 0
         self._trial_progress, self._training_progress = Progress(), Progress()
 
     @property
@@ -146,14 +146,14 @@ class Selector:
             return None
         self._nominate(candidate, candidate.mean)
         self.collector.model.logger.record("train/trial_return", candidate.mean)
-        self._last_review, self._n_reviews = self.elapsed, self._n_reviews + 1
+        self._last_review = self.elapsed
 
         if self._confirms(candidate):
             return "reward_threshold"
         if self._trial_progress.rose(candidate.returns) | self._training_progress.rose(training_returns):
-            self._last_progress, self._reviews_at_progress = self.elapsed, self._n_reviews
+            self._last_progress, self._iteration_at_progress = self.elapsed, iteration
         stalled = self.elapsed - self._last_progress >= max(PATIENCE, self._last_progress)
-        return "no_progress" if self.open_ended and stalled and self._n_reviews >= self._reviews_at_progress + 5 else None
+        return "no_progress" if self.open_ended and stalled and iteration >= self._iteration_at_progress + 10 else None
 
     def choose(self, last: Decider, spend_all: bool) -> Decider:
         """
@@ -223,6 +223,7 @@ class Selector:
     def _play_round(self, candidate: Candidate) -> None:
         """One episode in every sub-env. A round that the budget cuts short would favour short episodes, and is dropped."""
         collector, horizon = self.collector, self._horizon()
+        began = self.elapsed
         collector.reset(trial=True)
         returns, playing = np.zeros(collector.n_envs), np.ones(collector.n_envs, bool)
         for _ in range(horizon):
@@ -237,6 +238,7 @@ class Selector:
         else:
             returns[playing], candidate.cut_at = collector.episode_returns[playing], horizon
         candidate.returns.extend(returns.tolist())
+        self._last_round_cost = self.elapsed - began
 
     def _longest_recent(self) -> int:
         return max((length for _, length in self.collector.recent), default=0)
@@ -246,4 +248,5 @@ class Selector:
 
     def _round_cost(self) -> int:
         """A guess at the steps of one round. Greedy episodes may well outlast those of training."""
-        return self.collector.n_envs * min(self._horizon(), 2 * self._longest_recent() or self._horizon())
+        length = self._longest_recent() or self._last_round_cost // self.collector.n_envs
+        return self.collector.n_envs * min(self._horizon(), 2 * length or self._horizon())

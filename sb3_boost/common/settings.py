@@ -71,9 +71,15 @@ def suggest(word: Any, known: Iterable[str]) -> str:
 
 
 def parameter_names(cls: type) -> list[str]:
-    """The named, public parameters of a class's constructor."""
-    parameters = inspect.signature(cls).parameters.values()
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) and not p.name.startswith("_")]
+    """The public parameters of a class's constructor, and of its parent's if it passes on ``**kwargs``."""
+    names = []
+    for base in cls.__mro__[:-1]:
+        if "__init__" in vars(base):
+            _, *parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+            names += [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) and p.name[0] != "_"]
+            if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+                break
+    return list(dict.fromkeys(names))
 
 
 def refuse_unknown(owner: str, given: Iterable[str], known: Iterable[str], algorithm_settings: Iterable[str] = ()) -> None:
@@ -113,6 +119,5 @@ def make_part(kind: str, part_class: type[Part], kwargs: Any, **shortcuts: Any) 
     if twice := shortcuts.keys() & kwargs.keys():
         raise ValueError(f"{', '.join(twice)} is given both directly and in {kind}_kwargs. Keep one.")
     kwargs = {**kwargs, **shortcuts}
-    if not any(p.kind is p.VAR_KEYWORD for p in inspect.signature(part_class).parameters.values()):
-        refuse_unknown(f"The {kind} {part_class.__name__}", kwargs, parameter_names(part_class))
+    refuse_unknown(f"The {kind} {part_class.__name__}", kwargs, parameter_names(part_class))
     return part_class(**kwargs)

@@ -25,7 +25,9 @@ class FiniteMDP:
         n_states, n_actions = self.n_states, self.n_actions = (*self.rewards.shape, 0, 0)[:2]
         shapes = [array.shape for array in (self.transitions, self.rewards, self.start, self.legal)]
         if shapes != [(n_states, n_actions, n_states), (n_states, n_actions), (n_states,), (n_states, n_actions)]:
-            raise ValueError(f"transitions, rewards, start and legal need the shapes (S, A, S), (S, A), (S,), (S, A), not {shapes}.")
+            raise ValueError(
+                f"transitions, rewards, start and legal need the shapes (S, A, S), (S, A), (S,), (S, A), not {shapes}."
+            )
         if not (np.all(self.transitions >= 0) and np.all(self.transitions.sum(axis=2) <= 1 + 1e-9)):
             raise ValueError("Each transitions[s, a] must hold probabilities that add up to at most 1.")
         if not (np.all(self.start >= 0) and np.isclose(self.start.sum(), 1)):

@@ -5,6 +5,7 @@ A leaf with gradient sums G and curvature sums H has the value G / (H + l2) and 
 With unit curvatures and no penalty that is a least-squares regression tree.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,9 @@ import numpy as np
 from sb3_boost._jit import kernel
 from sb3_boost.trees.binning import BinnedData
 from sb3_boost.trees.forest import NODE, Forest
+
+#: Most memory that growing one tree may take.
+MAX_HISTOGRAM_BYTES = 2 * 2**30
 
 # Columns of the table in which `_grow` describes each node.
 _START, _STOP, _DEPTH, _SLOT, _FEATURE, _BIN, _LEFT = range(7)
@@ -52,10 +56,17 @@ def grow_tree(
     most_categories = data.n_bins[data.categorical].max(initial=0)
     l2 = max(shape.l2, 1e-12)
 
+    histogram_shape = (max_leaves, int(first_bin[-1]), statistics.shape[1])
+    if (n_bytes := 4 * math.prod(histogram_shape)) > MAX_HISTOGRAM_BYTES:
+        raise ValueError(
+            f"A tree of {max_leaves} leaves over {len(columns):,} features and {n_outputs} outputs needs "
+            f"{n_bytes / 2**30:.1f} GB to grow, and the limit is {MAX_HISTOGRAM_BYTES / 2**30:.0f} GB. "
+            "Use a smaller max_depth, or fewer features or actions."
+        )
     table = np.zeros((2 * max_leaves - 1, 7), np.int64)
     goes_right = np.zeros((len(table), most_categories), np.bool_)
     # One histogram per leaf that may still be split; untouched pages cost nothing.
-    histograms = np.empty((max_leaves, first_bin[-1], statistics.shape[1]), np.float32)
+    histograms = np.empty(histogram_shape, np.float32)
     leaves = np.empty(n_rows, np.uint32)
     limits = (shape.max_depth, shape.min_leaf, l2, float(shape.noise))
     n_nodes = _grow(data.bins, columns, first_bin, data.categorical, statistics, limits, histograms, table, goes_right, leaves)

@@ -6,8 +6,8 @@ import pytest
 from gymnasium.wrappers import TransformObservation, TransformReward
 
 from sb3_boost import BoostedPolicyIteration
-from tests.toy_envs import Sign
 from tests.helpers import SIGN_STATES, score, sign_accuracy, vec
+from tests.toy_envs import Sign
 
 
 def cartpole(observation=lambda obs: obs, reward_unit=1.0):

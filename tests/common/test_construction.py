@@ -5,8 +5,8 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 
-from tests.toy_envs import Sign
 from tests.helpers import ALGORITHMS, vec
+from tests.toy_envs import Sign
 
 pytestmark = pytest.mark.parametrize("algorithm", ALGORITHMS)
 

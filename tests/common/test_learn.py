@@ -7,8 +7,8 @@ from stable_baselines3.common import callbacks
 from stable_baselines3.common.logger import configure
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.toy_envs import Faulty, Sign, raising
 from tests.helpers import ALGORITHMS, SIGN_STATES, same_parameters, score, sign_accuracy, vec
+from tests.toy_envs import Faulty, Sign, raising
 
 pytestmark = pytest.mark.parametrize("algorithm", ALGORITHMS)
 

@@ -12,8 +12,8 @@ import pytest
 import torch as th
 from stable_baselines3 import PPO
 
-from tests.toy_envs import Sign
 from tests.helpers import ALGORITHMS, same_parameters, score, sign_accuracy, vec
+from tests.toy_envs import Sign
 
 pytestmark = pytest.mark.parametrize("algorithm", ALGORITHMS)
 

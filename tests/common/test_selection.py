@@ -7,8 +7,8 @@ from sb3_boost import BoostedPolicyIteration
 from sb3_boost.boosting.interfaces import Booster
 from sb3_boost.boosting.mixture import Mixture
 from sb3_boost.trees.forest import NODE, Forest
-from tests.toy_envs import Sign
 from tests.helpers import sign_accuracy, vec
+from tests.toy_envs import Sign
 
 
 class Scripted(Booster):

@@ -1,0 +1,52 @@
+"""Trees whose splits are given rather than grown."""
+
+from typing import Any
+
+import numpy as np
+
+from sb3_boost.trees.forest import NODE, Forest
+
+
+def interval_tree(feature: int, edges: np.ndarray, n_outputs: int) -> tuple[Forest, np.ndarray]:
+    """
+    A balanced tree with a leaf, of value zero, for each interval between the sorted ``edges`` of one feature.
+
+    :return: The tree, and for each node the first interval that it covers.
+    """
+    spans, nodes = [(0, len(edges) + 1)], []
+    for index, (first, stop) in enumerate(spans):
+        middle, cover = (first + stop) // 2, (stop - first) / (len(edges) + 1)
+        if stop - first == 1:
+            nodes.append((np.inf, 0, index, -1, cover))
+        else:
+            nodes.append((edges[middle - 1], feature, len(spans), -1, cover))
+            spans += [(first, middle), (middle, stop)]
+    return Forest.from_tree(np.array(nodes, NODE), np.zeros((len(nodes), n_outputs))), np.array(spans)[:, 0]
+
+
+def from_sklearn(tree: Any, values: np.ndarray) -> Forest:
+    """
+    The splits of a fitted scikit-learn tree, sending every float64 row the way that it does.
+
+    :param tree: The estimator's ``tree_``.
+    :param values: The leaf values to use, a row per node of ``tree``.
+    """
+    order, left = [0], []
+    for index, node in enumerate(order):  # Breadth first, which puts siblings side by side.
+        is_leaf = tree.children_left[node] < 0
+        left.append(index if is_leaf else len(order))
+        order += [] if is_leaf else [tree.children_left[node], tree.children_right[node]]
+    is_split = tree.children_left[order] >= 0
+    nodes = np.empty(len(order), NODE)
+    nodes["threshold"] = np.where(is_split, _undo_float32_rounding(tree.threshold[order]), np.inf)
+    nodes["feature"], nodes["left"], nodes["subset"] = tree.feature[order] * is_split, left, -1
+    nodes["cover"] = tree.n_node_samples[order] / tree.n_node_samples[0]
+    return Forest.from_tree(nodes, values[order])
+
+
+def _undo_float32_rounding(thresholds: np.ndarray) -> np.ndarray:
+    """scikit-learn rounds its input to float32 before comparing. These are the largest float64 that it would send left."""
+    below = thresholds.astype(np.float32)
+    below = np.where(below > thresholds, np.nextafter(below, np.float32(-np.inf)), below)
+    halfway = (below.astype(np.float64) + np.nextafter(below, np.float32(np.inf))) / 2
+    return np.where(halfway.astype(np.float32) == below, halfway, np.nextafter(halfway, -np.inf))
