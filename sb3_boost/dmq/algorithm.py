@@ -15,8 +15,9 @@ from sb3_boost.dmq.explorer import Explorer, Problem
 from sb3_boost.dmq.features import FeatureChooser, check_features
 from sb3_boost.dmq.planning_explorer import PlanningExplorer
 from sb3_boost.dmq.policies import LinearQPolicy
+from sb3_boost.dmq.recursive_explorer import RecursiveExplorer
 
-EXPLORERS: dict[str, type[Explorer]] = {"planning": PlanningExplorer}
+EXPLORERS: dict[str, type[Explorer]] = {"planning": PlanningExplorer, "recursive": RecursiveExplorer}
 _BUILT_IN: list[type] = [LinearQPolicy, *EXPLORERS.values()]
 
 MAX_HORIZON = 10_000
@@ -145,7 +146,8 @@ class DMQ(ArrayAlgorithm):
         explorer = self._explorer
         q = explorer.fit(self._rng)
         # After load or set_env the data start afresh, and a fit to the first few would undo the policy.
-        if q is not None and (explorer.finished or self._n_steps_gathered >= min(self._n_steps_fitted, MAX_CATCH_UP)):
+        catch_up = self._n_steps_fitted if explorer.is_level_by_level else min(self._n_steps_fitted, MAX_CATCH_UP)
+        if q is not None and (explorer.finished or self._n_steps_gathered >= catch_up):
             self.policy.decider, self._n_steps_fitted = q, self._n_steps_gathered
         self.n_oracle_calls, self.n_flags = explorer.n_oracle_calls, explorer.n_flags
         self.exploration_finished, self.policy_set_sizes = explorer.finished, explorer.policy_set_sizes()
@@ -158,6 +160,9 @@ class DMQ(ArrayAlgorithm):
 
     def _is_explored(self) -> bool:
         return self._explorer.finished
+
+    def _training_shows_iterate(self) -> bool:
+        return False
 
     def _trial_interval(self) -> int | None:
         return 0 if self.trial_interval is None and self._explorer.is_level_by_level else self.trial_interval

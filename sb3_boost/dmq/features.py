@@ -17,7 +17,7 @@ from sb3_boost.linear.feature_maps import MAX_CELLS, Basis, FeatureMap, Table, U
 #: Most combinations of several categorical columns that get a table.
 MAX_JOINT_CELLS = 4096
 #: Most bumps, and the budget of bumps² x actions x steps that lowers it.
-MAX_BUMPS, BUMP_BUDGET = 256, 2**21
+MAX_BUMPS, BUMP_BUDGET = 160, 2**21
 #: Distinct transitions of each action and step that a bump takes.
 STEPS_PER_BUMP = 4
 

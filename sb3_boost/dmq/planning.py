@@ -18,10 +18,9 @@ UNSEEN = 1.5
 #: Unless the env looks deterministic, a pair is flagged until it is backed by this many samples, at the least.
 MIN_SAMPLES = 16
 #: The ridge penalty, relative to |φ|², with bumps and without.
-SMOOTH_PENALTY, PENALTY = 1e-4, 1e-8
+SMOOTH_PENALTY, PENALTY = 1e-2, 1e-8
 #: Fewest and most sweeps of one discounted plan, and the multiplications that decide between them.
-MIN_SWEEPS, MAX_SWEEPS, SWEEP_BUDGET = 30, 300, 2**25
-K = dict(sd=1.0, worst=1.0, cap=2.0)
+MIN_SWEEPS, MAX_SWEEPS, SWEEP_BUDGET = 30, 300, 2**23
 
 
 class Noise(NamedTuple):
@@ -66,6 +65,7 @@ class Plan:
     :param ridges: Per level, the covariances; None where there are no data.
     :param optimism: What the bonuses were.
     :param noise: Sets the next plan's bonuses.
+    :param novelty: The oracle's difference for the pair of each stored transition.
     """
 
     q: LinearQ
@@ -73,6 +73,7 @@ class Plan:
     ridges: list[Ridge | None]
     optimism: Optimism
     noise: Noise
+    novelty: np.ndarray
 
     def look_up(self, states: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The hopeful fit and the oracle's difference, for each state and action."""
@@ -103,7 +104,7 @@ def make_plan(data: Transitions, feature_map: FeatureMap, problem: Problem, prec
     penalty = (SMOOTH_PENALTY if n_bumps else PENALTY) * mean_square_norm(features)
 
     # The last axis holds the estimate and the hope. The extra row of values is that of END.
-    values, residuals, targets = np.zeros((len(data.states) + 1, 2)), np.zeros(len(data)), np.zeros(len(data))
+    values, (targets, residuals, novelty) = np.zeros((len(data.states) + 1, 2)), np.zeros((3, len(data)))
     weights, intercepts = np.zeros((2, n_levels, feature_map.n_features, data.n_actions)), np.zeros((2, n_levels))
     ridges: list[Ridge | None] = [None] * n_levels
     edges = data.levels.searchsorted(np.arange(n_levels + 1))
@@ -124,11 +125,12 @@ def make_plan(data: Transitions, feature_map: FeatureMap, problem: Problem, prec
             level.ridge,
         )
         targets[level.rows], residuals[level.rows] = level.targets, level.targets - level.fitted_at_data()
+        novelty[level.rows] = level.novelty
 
     squares = residuals**2 + data.reward_variances
     noise = Noise(np.sqrt(np.average(squares, weights=data.counts)), np.sqrt(squares.max()), np.ptp(targets))
     q, hopeful = (LinearQ(problem.actions, feature_map, *pair) for pair in zip(weights, intercepts, strict=True))
-    return Plan(q, hopeful, ridges, optimism, noise)
+    return Plan(q, hopeful, ridges, optimism, noise, novelty)
 
 
 def _optimism(data: Transitions, noise: Noise, precision: float, to_go: np.ndarray) -> Optimism:
@@ -137,8 +139,9 @@ def _optimism(data: Transitions, noise: Noise, precision: float, to_go: np.ndarr
     if not data.look_deterministic():
         needed = (noise.deviation / (precision * noise.span)) ** 2 if noise.span > 1e-6 * unit else 0
         threshold = 1 / max(MIN_SAMPLES, needed)
-    # Twice the best return, so that the unknown is worth more than the known even at the end of a costly path.
-    return Optimism(threshold, K["sd"] * noise.deviation, max(K["worst"] * noise.worst, unit), K["cap"] * unit * to_go)
+    # The unknown must outweigh the best known return even at the end of the costliest path, and more so the sooner it comes.
+    ceilings = 2 * unit * (to_go + to_go[0] * (len(to_go) > 1))
+    return Optimism(threshold, noise.deviation, max(noise.worst, unit), ceilings)
 
 
 class _Level:
@@ -162,6 +165,7 @@ class _Level:
         self.ridge = make_ridge(self.features, self._sum_per_pair(1.0), penalty, n_levels)
 
         differences, legal = self.ridge.differences(self.features), data.legal[states].copy()
+        self.novelty = differences.ravel()[self.pairs]
         # Where the mask is not known, the actions that the data vouch for stand in for the legal ones.
         unknown = np.flatnonzero(~legal.any(axis=1))
         legal[unknown] = differences[unknown] <= np.maximum(UNSEEN, differences[unknown].min(axis=1, keepdims=True))
@@ -178,9 +182,9 @@ class _Level:
         rewards, self.successors = self.data.rewards[self.rows], self.data.successors[self.rows]
         self.lowest_reward = rewards.min() if len(rewards) else self.bounds[0]
         sums = self._sum_per_pair(rewards - self.lowest_reward)
-        ridge = self._smoothed(rewards, self.data.reward_variances[self.rows], n_bumps)
+        ridge = self._smoothed(rewards[None], self.data.reward_variances[self.rows], n_bumps)
         self.reward_weights = ridge.solve(sums[:, :, None])
-        self.value_ridge = self._smoothed(values[self.successors, 0], 0.0, n_bumps)
+        self.value_ridge = self._smoothed(values[self.successors].T, 0.0, n_bumps)
 
     def back_up(self, values: np.ndarray, gamma: float) -> None:
         """Regress on r + γV(s'), and write the new V of this level's states into ``values``."""
@@ -206,11 +210,13 @@ class _Level:
         return self.intercepts[0] + self.fitted.reshape(-1, 2)[self.pairs, 0]
 
     def _smoothed(self, targets: np.ndarray, variances: np.ndarray | float, n_bumps: int) -> Ridge:
-        if not n_bumps or not len(targets):
+        if not n_bumps or not targets.size:
             return self.ridge
-        targets = targets - targets.min()
-        squares = float(self.data.counts[self.rows] @ (targets**2 + variances))
-        return self.ridge.smoothed(self._sum_per_pair(targets), squares, self.features.shape[1] - n_bumps)
+        targets = targets - targets.min(axis=1, keepdims=True)
+        sums = np.stack([self._sum_per_pair(target) for target in targets], axis=2)
+        return self.ridge.smoothed(
+            sums, (targets**2 + variances) @ self.data.counts[self.rows], self.features.shape[1] - n_bumps
+        )
 
     def _best(self, fitted: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
         return _best_values(fitted, self.offsets, intercepts, *self.bounds)

@@ -13,7 +13,8 @@ from sb3_boost.dmq.planning import UNSEEN, Plan, make_plan
 from sb3_boost.dmq.transitions import Transitions, fingerprints
 
 #: A plan is followed for at least this many steps, and for this share of the stored transitions, which is what it cost.
-MIN_BATCH, BATCH_SHARE = 64, 0.1
+#: With a horizon a plan is one sweep, and cheaper.
+MIN_BATCH, BATCH_SHARE, ONE_SWEEP_SHARE = 64, 0.1, 0.03
 #: Unless it meets something unseen, it is followed for this share of the steps so far.
 CALM_SHARE = 0.15
 #: Exploring is over after no flag in this share of the steps so far, and in this many episodes or else this many steps.
@@ -43,10 +44,9 @@ class PlanningExplorer(Explorer):
         self.data = Transitions(self.buffer_size, problem.n_columns, problem.actions.n)
 
     def collect(self, collector: Collector, rng: np.random.Generator) -> None:
-        shortest = max(MIN_BATCH, BATCH_SHARE * len(self.data), collector.n_envs * (self.problem.horizon or 1))
+        share = BATCH_SHARE if self.problem.horizon is None else ONE_SWEEP_SHARE
+        shortest = max(MIN_BATCH, share * len(self.data), collector.n_envs * (self.problem.horizon or 1))
         longest = max(shortest, min(CALM_SHARE * self._n_steps_taken, self.buffer_size))
-        if len(self.data) >= self.buffer_size:
-            shortest = longest
         if self.n_steps is not None:
             shortest = longest = self.n_steps * collector.n_envs
         taken, met_unseen = 0, False
@@ -59,11 +59,13 @@ class PlanningExplorer(Explorer):
                 break
 
     def fit(self, rng: np.random.Generator) -> LinearQ | None:
-        self.data.merge(rng)
+        self.data.merge()
         if not len(self.data):
             return None
         feature_map = self.problem.choose_features(self.data, rng)
         self._plan = make_plan(self.data, feature_map, self.problem, self.precision, self._plan)
+        # What the other data predict best is what is forgotten first, so rare states outlast common ones.
+        self.data.shrink(self._plan.novelty + 1e-12, rng)
         self._n_plans, self._tried = self._n_plans + 1, {}
         long_enough = self._quiet_episodes >= QUIET_EPISODES or self._quiet_steps >= QUIET_STEPS
         self.finished = long_enough and self._quiet_steps >= QUIET_SHARE * self._n_steps_taken

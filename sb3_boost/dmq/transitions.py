@@ -15,7 +15,7 @@ class Transitions:
     """
     A state is an observation with its legal actions and its level. After :meth:`merge`, both are in the order of the levels.
 
-    :param capacity: Most distinct transitions. Past it, a random share of the steps is forgotten.
+    :param capacity: Most distinct transitions that :meth:`shrink` leaves.
     :param n_columns: The numbers in an observation.
     :param n_actions: The size of the joint action set.
     """
@@ -53,40 +53,39 @@ class Transitions:
         successors = self._intern(step.next_features, legal[1], levels[1], keep & ~step.terminated & (levels[1] != END))
         self._new_steps.append((sources[keep], actions[keep], successors[keep], step.rewards[keep]))
 
-    def merge(self, rng: np.random.Generator) -> None:
-        """Take in what was added, and come back within the limits."""
+    def merge(self) -> None:
+        """Take in what was added."""
         if not self._new_steps:
             return
         held = self.states, self.legal, self.levels, self._keys
-        states, legal, levels, keys = (np.concatenate(parts) for parts in zip(held, *self._new_states, strict=True))
+        self.states, self.legal, self.levels, self._keys = (
+            np.concatenate(parts) for parts in zip(held, *self._new_states, strict=True)
+        )
         known = self.sources, self.actions, self.successors, self.rewards
         sources, actions, successors, rewards = (np.concatenate(parts) for parts in zip(known, *self._new_steps, strict=True))
         counts, variances = np.ones(len(rewards)), np.zeros(len(rewards))
         counts[: len(self)], variances[: len(self)] = self.counts, self.reward_variances
 
-        codes = (sources * self.n_actions + actions) * (len(states) + 1) + successors + 1
+        codes = (sources * self.n_actions + actions) * (len(self.states) + 1) + successors + 1
         _, first, group = np.unique(codes, return_index=True, return_inverse=True)
         totals = np.bincount(group, counts)
         # Measured from the first of the group, so that equal rewards have a variance of exactly 0.
         means = rewards[first] + np.bincount(group, counts * (rewards - rewards[first][group])) / totals
-        variances = np.bincount(group, counts * (variances + (rewards - means[group]) ** 2)) / totals
-        sources, actions, successors = sources[first], actions[first], successors[first]
+        self.reward_variances = np.bincount(group, counts * (variances + (rewards - means[group]) ** 2)) / totals
+        self.sources, self.actions, self.successors = sources[first], actions[first], successors[first]
+        self.counts, self.rewards, self._new_states, self._new_steps = totals, means, [], []
+        self._tidy()
 
-        room = min(self.capacity, len(totals) * self.max_states // max(len(states), 1))
-        if len(totals) > room:
-            totals = thin(totals, room, rng)
-        kept = np.flatnonzero(totals)
-        used = np.setdiff1d(np.concatenate([sources[kept], successors[kept]]), [END])
-        used = used[np.argsort(levels[used], kind="stable")]
-        renumbered = np.full(len(states) + 1, END)
-        renumbered[used] = np.arange(len(used))
-        kept = kept[np.argsort(renumbered[sources[kept]], kind="stable")]
+    def shrink(self, priorities: np.ndarray, rng: np.random.Generator) -> None:
+        """
+        Come back within the limits, after :meth:`merge`.
 
-        self.states, self.legal, self.levels, self._keys = states[used], legal[used], levels[used], keys[used]
-        self.sources, self.actions, self.successors = renumbered[sources[kept]], actions[kept], renumbered[successors[kept]]
-        self.counts, self.rewards, self.reward_variances = totals[kept], means[kept], variances[kept]
-        self._index_of = {key: index for index, key in enumerate(self._keys.tolist())}
-        self._new_states, self._new_steps = [], []
+        :param priorities: Per transition. If they depend on its state and action alone, forgetting biases no regression.
+        """
+        room = min(self.capacity, len(self) * self.max_states // max(len(self.states), 1))
+        if len(self) > room:
+            self.counts = thin(self.counts, priorities, room, rng)
+            self._tidy()
 
     def look_deterministic(self) -> bool:
         """Whether some state and action were tried again, and every such repeat had the same outcome."""
@@ -94,6 +93,28 @@ class Transitions:
         comparable = (self.successors == END) | self.legal.any(axis=1)[self.successors]
         pairs = (self.sources * self.n_actions + self.actions)[comparable]
         return bool(np.any(self.counts > 1) and not self.reward_variances.any() and len(np.unique(pairs)) == len(pairs))
+
+    def _tidy(self) -> None:
+        """Drop the transitions of count 0 and the states that only they used, and sort by level."""
+        kept = np.flatnonzero(self.counts)
+        is_used = np.zeros(len(self.states) + 1, bool)
+        is_used[self.sources[kept]] = is_used[self.successors[kept]] = True
+        used = np.flatnonzero(is_used[:END])
+        used = used[np.argsort(self.levels[used], kind="stable")]
+        renumbered = np.full(len(is_used), END)
+        renumbered[used] = np.arange(len(used))
+        kept = kept[np.argsort(renumbered[self.sources[kept]], kind="stable")]
+
+        self.states, self.legal, self.levels, self._keys = (
+            self.states[used],
+            self.legal[used],
+            self.levels[used],
+            self._keys[used],
+        )
+        self.sources, self.successors = renumbered[self.sources[kept]], renumbered[self.successors[kept]]
+        self.actions, self.counts = self.actions[kept], self.counts[kept]
+        self.rewards, self.reward_variances = self.rewards[kept], self.reward_variances[kept]
+        self._index_of = dict(zip(self._keys.tolist(), range(len(used)), strict=True))
 
     def _intern(self, states: np.ndarray, legal: np.ndarray, levels: np.ndarray, keep: np.ndarray) -> np.ndarray:
         keys, index_of, new = fingerprints(states, legal, levels), self._index_of, []
@@ -110,13 +131,18 @@ class Transitions:
         return np.array(indices)
 
 
-def thin(counts: np.ndarray, n_kept: int, rng: np.random.Generator) -> np.ndarray:
-    """The counts after keeping every step with one probability, the largest at which only ``n_kept`` stay above 0."""
-    # Give each step a uniform draw and keep those below a cut. A transition survives by the least of its draws.
+def thin(counts: np.ndarray, priorities: np.ndarray, n_kept: int, rng: np.random.Generator) -> np.ndarray:
+    """The counts after keeping each step with probability min(1, c · priority), for the c that leaves ``n_kept`` above 0."""
+    # Give each step a uniform draw and keep it if that is below its probability. A transition survives by its least draw.
     least = -np.expm1(np.log1p(-rng.random(len(counts))) / counts)
-    cut = np.partition(least, n_kept)[n_kept]
-    others = rng.binomial(counts.astype(np.int64) - 1, np.maximum(cut - least, 0) / (1 - least))
-    return np.where(least < cut, 1.0 + others, 0.0)
+    order = np.argpartition(least / priorities, n_kept)
+    kept, first_lost = order[:n_kept], order[n_kept]
+    probabilities = least[first_lost] / priorities[first_lost] * priorities[kept]
+    thinned = np.zeros(len(counts))
+    thinned[kept] = 1 + rng.binomial(
+        counts[kept].astype(np.int64) - 1, np.clip((probabilities - least[kept]) / (1 - least[kept]), 0, 1)
+    )
+    return thinned
 
 
 @kernel

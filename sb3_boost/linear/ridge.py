@@ -43,12 +43,12 @@ class Ridge(ABC):
         For one-hot features it is 1 / count.
         """
 
-    def smoothed(self, sums: np.ndarray, sum_of_squares: float, first_column: int) -> "Ridge":
+    def smoothed(self, sums: np.ndarray, squares: np.ndarray, first_column: int) -> "Ridge":
         """
-        The same regression, with the penalty on the last features raised to what the noise in one target calls for.
+        The same regression, with the penalty on the last features raised to what the noise in each target calls for.
 
-        :param sums: Of that target, shape (n_states, n_actions).
-        :param sum_of_squares: Of that target, over all samples.
+        :param sums: As for :meth:`solve`, which must then be given as many targets.
+        :param squares: Per target, its sum of squares over all samples.
         :param first_column: The features before it keep their penalty.
         """
         return self
@@ -94,31 +94,35 @@ class _DenseRidge(Ridge):
             # With many samples, rounding in the sum would outweigh a fixed penalty.
             covariance[np.diag_indices(size)] += penalty + 1e-13 * np.trace(covariance)
         self._roots = _inverted(np.linalg.cholesky(self._covariances))
+        self._roots_by_target = self._roots[:, None]
 
-    def smoothed(self, sums: np.ndarray, sum_of_squares: float, first_column: int) -> Ridge:
-        moments, raised = sums.T @ self._features, self._columns >= first_column
-        least, best = np.inf, None
+    def smoothed(self, sums: np.ndarray, squares: np.ndarray, first_column: int) -> Ridge:
+        moments, raised = self._moments(sums), self._columns >= first_column
+        least, best = np.full(len(squares), np.inf), np.empty((len(squares), *self._roots.shape))
         for factor in PENALTY_FACTORS:
             lower = np.linalg.cholesky(self._covariances + np.diag(raised * (factor - 1) * self._penalty))
-            explained = sum(
-                np.sum(linalg.blas.dtrsv(one.T, moment, trans=1) ** 2) for one, moment in zip(lower, moments, strict=True)
-            )
+            whitened = [
+                linalg.solve_triangular(one, moment.T, lower=True, check_finite=False)
+                for one, moment in zip(lower, moments, strict=True)
+            ]
+            unexplained = np.maximum(squares - np.square(whitened).sum(axis=(0, 1)), 1e-12 * squares + 1e-300)
             # Minus twice the log marginal likelihood of Bayesian linear regression, at its likeliest noise level.
-            misfit = self._n_samples * np.log(max(sum_of_squares - explained, 1e-12 * sum_of_squares, 1e-300))
-            score = misfit + 2 * np.log(lower.diagonal(0, 1, 2)).sum() - len(lower) * raised.sum() * np.log(factor)
-            if score >= least:
+            complexity = 2 * np.log(lower.diagonal(0, 1, 2)).sum() - len(lower) * raised.sum() * np.log(factor)
+            scores = self._n_samples * np.log(unexplained) + complexity
+            if not (better := scores < least).any():
                 break
-            least, best = score, lower
+            least[better], best[better] = scores[better], lower
         ridge = copy.copy(self)
-        ridge._roots = self._roots if best is None else _inverted(best)
+        ridge._roots_by_target = np.stack([_inverted(lower) for lower in best], axis=1)
         return ridge
 
     def solve(self, sums: np.ndarray) -> np.ndarray:
-        _, n_actions, n_targets = sums.shape
-        moments = (sums.reshape(len(sums), -1).T @ self._features).reshape(n_actions, n_targets, -1)
-        weights = np.zeros((self._n_features, n_actions, n_targets))
-        weights[self._columns] = (moments @ self._roots.mT @ self._roots).transpose(2, 0, 1)
+        roots, weights = self._roots_by_target, np.zeros((self._n_features, *sums.shape[1:]))
+        weights[self._columns] = (self._moments(sums)[:, :, None] @ roots.mT @ roots)[:, :, 0].transpose(2, 0, 1)
         return weights
+
+    def _moments(self, sums: np.ndarray) -> np.ndarray:
+        return (sums.reshape(len(sums), -1).T @ self._features).reshape(*sums.shape[1:], -1)
 
     def differences(self, features: Matrix) -> np.ndarray:
         known = dense_columns(features, self._columns)
