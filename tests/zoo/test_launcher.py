@@ -1,5 +1,6 @@
 import sys
 
+import gymnasium as gym
 import matplotlib.pyplot as plt
 import numpy as np
 import optuna
@@ -81,10 +82,18 @@ def test_evaluation_gets_the_env_arguments_of_the_config(tmp_path):
     assert np.unique(np.load("logs/boost/CartPole-v1_1/evaluations.npz")["ep_lengths"]).tolist() == [3]
 
 
-def test_a_masked_env_can_be_evaluated_and_enjoyed(capsys):
-    env = ["--env", "sb3_boost/Inventory-v0"]
-    assert main(["train", *env, "-n", "800", "--eval-freq", "400", "--eval-episodes", "1"]) == 0
-    assert main(["enjoy", *env, "--no-render", "--load-best"]) == 0
+class MaskByMethodOnly(gym.wrappers.FilterObservation):
+    def __init__(self, env):
+        super().__init__(env, ["stock", "weekday"])
+
+
+@pytest.mark.parametrize("algo", ALGOS)
+def test_a_masked_env_can_be_evaluated_and_enjoyed(algo, capsys):
+    # This env raises an error on an illegal action.
+    flags = ["--algo", algo, "--env", "sb3_boost/Inventory-v0"]
+    wrappers = f"env_wrapper:{[f'{__name__}.MaskByMethodOnly', 'sb3_boost.zoo.wrappers.MaskInObservation']}"
+    assert main(["train", *flags, "-params", wrappers, "-n", "400", "--eval-freq", "400", "--eval-episodes", "1"]) == 0
+    assert main(["enjoy", *flags, "--no-render", "--load-best", "-n", "200"]) == 0
     assert "Mean reward" in capsys.readouterr().out
 
 

@@ -84,4 +84,3 @@ sb3_boost/CombinationLock-v0:
 sb3_boost/Inventory-v0:
   <<: *default
   n_timesteps: 100000
-  env_wrapper: sb3_boost.zoo.wrappers.MaskInObservation

@@ -15,7 +15,3 @@ CartPole-v1: &experiment
 
 LunarLander-v3:
   <<: *experiment
-
-sb3_boost/Inventory-v0:
-  <<: *default
-  env_wrapper: sb3_boost.zoo.wrappers.MaskInObservation
