@@ -131,7 +131,7 @@ class DMQ(ArrayAlgorithm):
         self._n_steps_gathered = 0
 
     def _make_policy(self, **kwargs: Any) -> LinearQPolicy:
-        return cast(LinearQPolicy, self.policy_class(horizon=self.horizon, features=self.features, **kwargs))  # type: ignore[call-arg]
+        return cast(LinearQPolicy, self.policy_class(horizon=self.horizon, features=self.features, **kwargs))
 
     def _collect(self, collector: Collector) -> None:
         if not hasattr(self._explorer, "problem"):

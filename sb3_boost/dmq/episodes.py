@@ -135,10 +135,5 @@ class Episodes:
         if (kept := playing & (levels >= self.levels.start) & (levels < self.levels.stop)).any():
             where = self._playing[kept], levels[kept] - self.levels.start
             self._states[where], self._legal[where] = step.features[kept], legal[kept]
-        if not (ended := playing & (step.done | last)).any():
-            return
-        if (cut := ended & ~last & ~step.terminated).any():  # A time limit before the horizon: Q stands in for the rest.
-            masks = step.next_masks[cut] | ~step.next_masks[cut].any(axis=1, keepdims=True)
-            rest = self.snapshots.latest().legal_q_values(step.next_features[cut], masks, levels[cut] + 1).max(axis=1)
-            self._rewards[self._playing[cut], levels[cut] + 1] = np.where(np.isfinite(rest), rest, 0)
+        ended = playing & (step.done | last)
         self._playing[ended], self._n_complete = _IDLE, self._n_complete + int(ended.sum())

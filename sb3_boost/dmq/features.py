@@ -4,22 +4,28 @@ import math
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from sb3_boost.common.observations import ObservationEncoder
 from sb3_boost.dmq.linear_q import MAX_WEIGHTS, check_weight_count
 from sb3_boost.dmq.transitions import END, Transitions
-from sb3_boost.linear.basis_fitting import SAMPLE_SIZE, linear_basis, predicts_better, with_bumps
-from sb3_boost.linear.feature_maps import MAX_CELLS, Basis, FeatureMap, Table, UserFeatures, apply_user_features
+from sb3_boost.linear.basis_fitting import SAMPLE_SIZE, linear_basis, predicts_better, with_bumps, with_spikes
+from sb3_boost.linear.feature_maps import MAX_CELLS, Basis, FeatureMap, Table, UserFeatures
 
 #: Most combinations of several categorical columns that get a table.
 MAX_JOINT_CELLS = 4096
 #: Most bumps, and the budget of bumps² x actions x steps that lowers it.
 MAX_BUMPS, BUMP_BUDGET = 160, 2**21
-#: Distinct transitions of each action and step that a bump takes.
+#: The samples of each action and step that a bump takes.
 STEPS_PER_BUMP = 4
+#: States that have come this many times on average get a spike each, if there are at most this many and they fit the budget.
+RECURRING, MAX_SPIKES, SPIKE_BUDGET = 3, 512, 2**22
+#: A transformer such as PCA(100) refuses to fit on a few states, so it waits for this many steps.
+TRANSFORMER_BATCH = 1024
+#: The test for bumps looks at this many actions, the commonest, and at this many columns of the next state.
+TESTED_ACTIONS, TESTED_COLUMNS = 4, 16
 
 
 def check_features(features: Any) -> Any:
@@ -32,6 +38,15 @@ def check_features(features: Any) -> Any:
     return features
 
 
+def _is_unfitted(features: Any) -> bool:
+    if isinstance(features, BaseEstimator):
+        try:
+            check_is_fitted(features)
+        except NotFittedError:
+            return True
+    return False
+
+
 class FeatureChooser:
     """
     :param features: The user's function or transformer, or None to choose.
@@ -42,6 +57,8 @@ class FeatureChooser:
 
     def __init__(self, features: Any, encoder: ObservationEncoder, n_levels: int, n_actions: int):
         self.features, self.encoder, self.n_levels, self.n_actions = features, encoder, n_levels, n_actions
+        #: The steps to take before the first call, if the budget allows.
+        self.first_batch = TRANSFORMER_BATCH if _is_unfitted(features) else 0
         self._table = self._make_table()
         self._needs_bumps, self._size_at_test = False, 0
 
@@ -60,35 +77,35 @@ class FeatureChooser:
         return table if table.sizes[informative].all() and table.n_features <= most else None
 
     def _from_user(self, states: np.ndarray) -> UserFeatures:
-        source, fitted_here = self.features, False
-        if hasattr(source, "fit"):
-            try:
-                check_is_fitted(source)
-            except NotFittedError:
-                source, fitted_here = clone(source).fit(states.copy()), True
-        return UserFeatures(source, apply_user_features(source, states[:1]).shape[1], fitted_here)
+        fitted_here = _is_unfitted(self.features)
+        source = clone(self.features).fit(states.copy()) if fitted_here else self.features
+        return UserFeatures.inspect(source, states, fitted_here)
 
     def _basis(self, data: Transitions, rng: np.random.Generator) -> Basis:
         plain = linear_basis(data.states, self.encoder.n_categories)
         if not plain.constant:  # One-hot columns already span every function.
             return plain
         n_fits = self.n_levels * self.n_actions
-        most = min(MAX_BUMPS, math.isqrt(BUMP_BUDGET // n_fits))
+        distinct = data.distinct_observations()
+        if 1 < len(distinct) <= min(data.counts.sum() / RECURRING, MAX_SPIKES, math.isqrt(SPIKE_BUDGET // n_fits)):
+            return with_spikes(plain, data.states[distinct])
         if not self._needs_bumps and data.counts.sum() >= 1.5 * self._size_at_test:
             self._size_at_test = data.counts.sum()
-            self._needs_bumps = self._bumps_help(plain, data, most, rng)
+            self._needs_bumps = self._bumps_help(plain, data, rng)
         if not self._needs_bumps:
             return plain
-        return with_bumps(plain, data.states, min(most, int(data.counts.sum()) // (STEPS_PER_BUMP * n_fits)), rng)
+        n_bumps = min(MAX_BUMPS, math.isqrt(BUMP_BUDGET // n_fits), int(data.counts.sum()) // (STEPS_PER_BUMP * n_fits))
+        return with_bumps(plain, data.states, n_bumps, rng)
 
-    def _bumps_help(self, plain: Basis, data: Transitions, most: int, rng: np.random.Generator) -> bool:
+    def _bumps_help(self, plain: Basis, data: Transitions, rng: np.random.Generator) -> bool:
         """If rewards, endings and next states are linear in the state, backups keep Q linear and bumps only add noise."""
-        rows = rng.permutation(len(data))[:SAMPLE_SIZE]
+        tested = np.sort(np.argsort(-np.bincount(data.actions), kind="stable")[:TESTED_ACTIONS])
+        rows = rng.permutation(np.flatnonzero(np.isin(data.actions, tested)))[:SAMPLE_SIZE]
         rows = np.repeat(rows, np.minimum(data.counts[rows], max(1, SAMPLE_SIZE // len(rows))).astype(np.int64))
         states, ended = data.states[data.sources[rows]], data.successors[rows] == END
         following = np.where(ended[:, None], 0, (data.states[data.successors[rows]] - plain.center) / plain.scale)
-        columns = rng.permutation(following.shape[1])[:16]
+        columns = rng.permutation(following.shape[1])[:TESTED_COLUMNS]
         rewards = data.rewards[rows] + np.sqrt(data.reward_variances[rows]) * rng.standard_normal(len(rows))
         targets = np.column_stack([rewards, ended, following[:, columns]])
-        richer = with_bumps(plain, states, min(most // 4, len(rows) // (4 * STEPS_PER_BUMP * self.n_actions)), rng)
-        return predicts_better(richer, plain, states, data.actions[rows], targets)
+        richer = with_bumps(plain, states, min(MAX_BUMPS // 4, len(rows) // (4 * STEPS_PER_BUMP * len(tested))), rng)
+        return predicts_better(richer, plain, states, tested.searchsorted(data.actions[rows]), targets)

@@ -31,7 +31,7 @@ class JointActions:
 
     def legal(self, masks: np.ndarray) -> np.ndarray:
         """Shape (n_rows, n). An action is legal if each of its entries is."""
-        return masks if self._mask_columns.shape[1] == 1 else masks[:, self._mask_columns].all(axis=2)
+        return masks if self._mask_columns.shape[1] == 1 else np.logical_and.reduce(masks[:, self._mask_columns], axis=2)
 
 
 def draw_best(values: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:

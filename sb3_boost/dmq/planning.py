@@ -17,7 +17,7 @@ from sb3_boost.linear.ridge import Ridge, make_ridge
 UNSEEN = 1.5
 #: Unless the env looks deterministic, a pair is flagged until it is backed by this many samples, at the least.
 MIN_SAMPLES = 16
-#: The ridge penalty, relative to |φ|², with bumps and without.
+#: The ridge penalty, relative to |φ|², with bumps that overlap, whose fits would extrapolate wildly, and without.
 SMOOTH_PENALTY, PENALTY = 1e-2, 1e-8
 #: Fewest and most sweeps of one discounted plan, and the multiplications that decide between them.
 MIN_SWEEPS, MAX_SWEEPS, SWEEP_BUDGET = 30, 300, 2**23
@@ -101,7 +101,8 @@ def make_plan(data: Transitions, feature_map: FeatureMap, problem: Problem, prec
     optimism = _optimism(data, last.noise if last else Noise(), precision, to_go)
     features = feature_map(data.states)
     n_bumps = len(feature_map.bump_centers) if isinstance(feature_map, Basis) else 0
-    penalty = (SMOOTH_PENALTY if n_bumps else PENALTY) * mean_square_norm(features)
+    overlap = n_bumps and features[:, -n_bumps:].sum() > 2 * len(data.states)
+    penalty = (SMOOTH_PENALTY if overlap else PENALTY) * mean_square_norm(features)
 
     # The last axis holds the estimate and the hope. The extra row of values is that of END.
     values, (targets, residuals, novelty) = np.zeros((len(data.states) + 1, 2)), np.zeros((3, len(data)))

@@ -46,6 +46,8 @@ class PlanningExplorer(Explorer):
     def collect(self, collector: Collector, rng: np.random.Generator) -> None:
         share = BATCH_SHARE if self.problem.horizon is None else ONE_SWEEP_SHARE
         shortest = max(MIN_BATCH, share * len(self.data), collector.n_envs * (self.problem.horizon or 1))
+        if self._plan is None:
+            shortest = max(shortest, self.problem.choose_features.first_batch)
         longest = max(shortest, min(CALM_SHARE * self._n_steps_taken, self.buffer_size))
         if self.n_steps is not None:
             shortest = longest = self.n_steps * collector.n_envs

@@ -11,7 +11,7 @@ from sb3_boost.dmq.joint_actions import JointActions, draw_best
 from sb3_boost.dmq.linear_q import LinearQ, check_weight_count
 from sb3_boost.linear.feature_maps import Basis, FeatureMap, Table, UserFeatures, checked_array
 
-_THE_RIGHT_LOOP = """This policy has a horizon, so it must be told the step. Pass the state back, and mark each episode's start:
+_THE_RIGHT_LOOP = """This policy has a horizon, so it must be told the step. Pass the state back, and mark each start:
 
     state, start = None, True
     while ...:
@@ -96,7 +96,8 @@ class LinearQPolicy(ArrayPolicy):
             source = arrays["transformer"].item() if fitted_here else self.features
             if not (callable(source) or hasattr(source, "transform")):
                 raise ValueError("they were fitted on the user's features, so pass the same features=")
-            return UserFeatures(source, int(checked_array(arrays, "n_user_features", np.int64)), fitted_here)
+            n_outputs = int(checked_array(arrays, "n_user_features", np.int64))
+            return UserFeatures(source, n_outputs, bool(checked_array(arrays, "adds_constant", bool)), fitted_here)
         if "center" in arrays:
             return Basis.from_arrays(arrays, self.encoder.n_features)
         return Table.from_arrays(arrays, self.encoder.n_categories)

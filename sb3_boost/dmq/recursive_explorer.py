@@ -91,6 +91,18 @@ class RecursiveExplorer(Explorer):
             self._snapshots = Snapshots(self.problem, self.problem.choose_features(self._warm_up, rng))
             self._norm = mean_square_norm(self._snapshots.feature_map(self._warm_up.states))
             self._warm_up = None
+        try:
+            self._run_until_episodes_are_needed()
+        except BaseException:
+            # A generator that raised cannot resume. The policy sets stay, so starting over loses little.
+            self._calls, self._awaited = [self._refine() if self.finished else self._algorithm_1()], None
+            raise
+        return self._snapshots.latest()
+
+    def policy_set_sizes(self) -> list[int]:
+        return [len(policies) for policies in self.policy_sets]
+
+    def _run_until_episodes_are_needed(self) -> None:
         while self._awaited is None or self._awaited.are_complete:
             awaited = next(self._calls[-1], None)
             if awaited is None:
@@ -99,10 +111,6 @@ class RecursiveExplorer(Explorer):
                 self._awaited = awaited
             else:
                 self._calls.append(awaited)
-        return self._snapshots.latest()
-
-    def policy_set_sizes(self) -> list[int]:
-        return [len(policies) for policies in self.policy_sets]
 
     def _is_warm(self) -> bool:
         assert self._warm_up is not None

@@ -68,7 +68,7 @@ class Transitions:
 
         codes = (sources * self.n_actions + actions) * (len(self.states) + 1) + successors + 1
         _, first, group = np.unique(codes, return_index=True, return_inverse=True)
-        totals = np.bincount(group, counts)
+        totals = np.bincount(group, counts).astype(np.float64)
         # Measured from the first of the group, so that equal rewards have a variance of exactly 0.
         means = rewards[first] + np.bincount(group, counts * (rewards - rewards[first][group])) / totals
         self.reward_variances = np.bincount(group, counts * (variances + (rewards - means[group]) ** 2)) / totals
@@ -87,10 +87,15 @@ class Transitions:
             self.counts = thin(self.counts, priorities, room, rng)
             self._tidy()
 
+    def distinct_observations(self) -> np.ndarray:
+        """The index of one state for each observation, whatever its level and mask."""
+        keys = fingerprints(self.states, np.ones((len(self.states), 0), bool), np.zeros_like(self.levels))
+        return np.sort(np.unique(keys, return_index=True)[1])
+
     def look_deterministic(self) -> bool:
         """Whether some state and action were tried again, and every such repeat had the same outcome."""
         # A truncated episode's last state may differ from its twin by its unknown mask alone.
-        comparable = (self.successors == END) | self.legal.any(axis=1)[self.successors]
+        comparable = (self.successors == END) | self.legal[self.successors].any(axis=1)
         pairs = (self.sources * self.n_actions + self.actions)[comparable]
         return bool(np.any(self.counts > 1) and not self.reward_variances.any() and len(np.unique(pairs)) == len(pairs))
 

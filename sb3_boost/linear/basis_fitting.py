@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from sb3_boost.linear.feature_maps import Basis
 from sb3_boost.linear.matrices import mean_square_norm
@@ -13,7 +14,7 @@ MAX_INDICATED_CATEGORIES = 32
 #: Most states that bumps are placed among.
 SAMPLE_SIZE = 4096
 #: A bump's width, in distances from a center to its nearest neighbour.
-WIDTH = 4.0
+WIDTH, SPIKE_WIDTH = 4.0, 0.2
 #: Bumps are needed if they cut a held-out squared error to this share of what it is without them.
 NEEDED_GAIN = 0.8
 
@@ -47,12 +48,14 @@ def with_bumps(basis: Basis, states: np.ndarray, n_bumps: int, rng: np.random.Ge
         chosen.append(int(cumulative.searchsorted(rng.random() * cumulative[-1], "right")))
     if len(chosen) < 2:
         return basis
-    centers = points[chosen]
-    distances = norms[chosen, None] - 2 * centers @ centers.T + norms[chosen]
-    np.fill_diagonal(distances, np.inf)
-    # q⁴ falls off as a Gaussian of variance 1 / (8 · sharpness) does.
-    sharpness = 1 / (8 * WIDTH**2 * np.median(distances.min(axis=1)))
-    return replace(basis, bump_centers=centers, bump_sharpness=np.full(len(chosen), sharpness))
+    sharpness = _sharpness(WIDTH**2 * np.median(_nearest_distances(points[chosen])))
+    return replace(basis, bump_centers=points[chosen], bump_sharpness=np.full(len(chosen), sharpness))
+
+
+def with_spikes(basis: Basis, states: np.ndarray) -> Basis:
+    """Add a bump on each of two or more distinct states, so narrow that it is nearly an indicator."""
+    centers = (states - basis.center) / basis.scale
+    return replace(basis, bump_centers=centers, bump_sharpness=_sharpness(SPIKE_WIDTH**2 * _nearest_distances(centers)))
 
 
 def predicts_better(richer: Basis, plain: Basis, states: np.ndarray, actions: np.ndarray, targets: np.ndarray) -> bool:
@@ -71,3 +74,15 @@ def predicts_better(richer: Basis, plain: Basis, states: np.ndarray, actions: np
     gains = NEEDED_GAIN * errors[1] - errors[0]
     significant = gains.mean(axis=0) > 2 * gains.std(axis=0) / np.sqrt(len(gains))
     return bool(np.any(significant & (errors[1].mean(axis=0) > 1e-8 * targets.var(axis=0))))
+
+
+def _nearest_distances(points: np.ndarray) -> np.ndarray:
+    """The squared distance from each point to the nearest other."""
+    distances = cdist(points, points, "sqeuclidean")
+    np.fill_diagonal(distances, np.inf)
+    return np.maximum(distances.min(axis=1), 1e-30)
+
+
+def _sharpness(variance: np.ndarray) -> np.ndarray:
+    """Near its center, q⁴ then falls off as a Gaussian of this variance does."""
+    return 1 / (8 * variance)

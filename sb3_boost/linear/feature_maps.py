@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from sb3_boost._jit import kernel
-from sb3_boost.linear.matrices import Matrix
+from sb3_boost.linear.matrices import Matrix, has_disjoint_columns
 
 #: Most features of a table.
 MAX_CELLS = 2**20
@@ -50,7 +51,7 @@ class Table:
 
     def names(self, columns: Sequence[str], starts: np.ndarray) -> list[str]:
         """A name per feature, given the name of each column and the value of its first category."""
-        used = np.flatnonzero(self.sizes)
+        used = np.flatnonzero(self.sizes).tolist()
         return [
             " & ".join(f"{columns[column]}={starts[column] + index}" for column, index in zip(used, cell, strict=True))
             for cell in np.ndindex(*self.sizes[used])
@@ -138,25 +139,43 @@ class Basis:
 class UserFeatures:
     """
     :param source: A function of a matrix of states, or a fitted scikit-learn transformer.
-    :param n_features: The number of columns that it returns.
+    :param n_outputs: The number of columns that it returns.
+    :param adds_constant: Whether a column of ones follows them. One-hot features span it already.
     :param fitted_here: Whether it was fitted in training, and so is a parameter of the policy and not just a setting.
     """
 
     source: Any
-    n_features: int
+    n_outputs: int
+    adds_constant: bool
     fitted_here: bool
 
+    @classmethod
+    def inspect(cls, source: Any, states: np.ndarray, fitted_here: bool) -> Self:
+        """Wrap ``source``, given some of the states that it will see."""
+        features = _apply(source, states)
+        return cls(
+            source, features.shape[1], not (has_disjoint_columns(features) and np.all(features.sum(axis=1) == 1)), fitted_here
+        )
+
+    @property
+    def n_features(self) -> int:
+        return self.n_outputs + self.adds_constant
+
     def __call__(self, states: np.ndarray) -> Matrix:
-        return apply_user_features(self.source, states, self.n_features)
+        features, ones = _apply(self.source, states, self.n_outputs), np.ones((len(states), 1))
+        if not self.adds_constant:
+            return features
+        return np.hstack([features, ones]) if isinstance(features, np.ndarray) else sparse.hstack([features, ones], "csr")
 
     def names(self, columns: Sequence[str], starts: np.ndarray) -> list[str]:
         """The transformer's own names, if it has any."""
-        if hasattr(self.source, "get_feature_names_out"):
-            return [str(name) for name in self.source.get_feature_names_out(list(columns))]
-        return [f"feature[{index}]" for index in range(self.n_features)]
+        names = [f"feature[{index}]" for index in range(self.n_outputs)]
+        with suppress(AttributeError):  # A function has none, and nor has a pipeline with a step that lacks them.
+            names = [str(name) for name in self.source.get_feature_names_out(list(columns))]
+        return names + ["constant"] * self.adds_constant
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        arrays = {"n_user_features": np.array(self.n_features, np.int64)}
+        arrays = {"n_user_features": np.array(self.n_outputs, np.int64), "adds_constant": np.array(self.adds_constant)}
         if self.fitted_here:
             arrays["transformer"] = np.empty((), object)
             arrays["transformer"][()] = self.source
@@ -166,7 +185,7 @@ class UserFeatures:
 FeatureMap = Table | Basis | UserFeatures
 
 
-def apply_user_features(source: Any, states: np.ndarray, n_features: int | None = None) -> Matrix:
+def _apply(source: Any, states: np.ndarray, n_features: int | None = None) -> Matrix:
     """Call a user's function or transformer on a copy of the states, and check what comes back."""
     transform: Callable[[np.ndarray], Any] = getattr(source, "transform", source)
     result = transform(states.copy())

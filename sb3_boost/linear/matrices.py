@@ -1,12 +1,14 @@
 """What is done alike to dense and sparse feature matrices."""
 
+from typing import TypeAlias
+
 import numpy as np
 from scipy import sparse
 
 from sb3_boost._jit import kernel
 
 #: A row of float64 features per state.
-Matrix = np.ndarray | sparse.csr_array
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 
 def occurring_columns(features: Matrix) -> np.ndarray:
