@@ -5,6 +5,7 @@ import numpy as np
 from sb3_boost._jit import kernel
 from sb3_boost.boosting.interfaces import Batch, Booster, Context
 from sb3_boost.boosting.mixture import Mixture
+from sb3_boost.boosting.tables import add_to_table, table_columns
 from sb3_boost.common.settings import check_integer, check_real
 from sb3_boost.trees import Forest, TreeShape, bin_features, grow_tree, sum_by_node
 
@@ -30,6 +31,7 @@ class NewtonBooster(Booster):
     :param max_depth: Their depth.
     :param max_kl: The most that an iteration may move the policy, as the KL divergence of a softmax over the same scores.
     :param max_trees: At this many trees, no more are grown; iterations then refit the leaves of those there are.
+        A column with many categories may add one tree beyond that, its table.
     """
 
     def __init__(self, n_rounds: int = 12, max_depth: int = 5, max_kl: float = 0.05, max_trees: int = 1024):
@@ -50,12 +52,23 @@ class NewtonBooster(Booster):
         self._spread = max(spread, SPREAD_MEMORY * self._spread)
         fit = _Regression(batch, (batch.values - batch.values.mean()) / self._spread)
         forest, heads = policy.forest, context.heads
-        if len(forest) < self.max_trees:
-            trees = self._grow(fit, batch, min(self.n_rounds, self.max_trees - len(forest)), context)
-            forest = Forest.concatenate([forest, trees.scaled(self._step(fit, batch, context))])
+        tables = {
+            column: fit.take_table(batch.features[:, column].astype(np.uint32), context.n_categories[column])
+            for column in table_columns(context.n_categories)
+        }
+        room = self.max_trees - len(forest)
+        if room > 0:
+            trees = self._grow(fit, batch, min(self.n_rounds, room), context)
         else:
             nodes, change = self._refit(fit, batch, forest, context)
-            forest = forest.add_to_values(nodes, change * self._step(fit, batch, context))
+        step = self._step(fit, batch, context)
+        if room > 0:
+            forest = Forest.concatenate([forest, trees.scaled(SHRINKAGE * step)])
+        else:
+            forest = forest.add_to_values(nodes, change * SHRINKAGE * step)
+        for column, table in tables.items():
+            if table.any():
+                forest = add_to_table(forest, column, table * step)
         return Mixture.single(heads, forest)
 
     def _grow(self, fit: "_Regression", batch: Batch, n_trees: int, context: Context) -> Forest:
@@ -91,7 +104,7 @@ class NewtonBooster(Booster):
         context.logger.record("train/approx_kl", kl * size**2)
         context.logger.record("train/step_size", size)
         # Near the uniform policy, Γ(scores / 2|A|) moves half as fast as a softmax of the scores.
-        return SHRINKAGE * size / (2 * heads.sizes[heads.head_of])
+        return size / (2 * heads.sizes[heads.head_of])
 
 
 class _Regression:
@@ -102,7 +115,7 @@ class _Regression:
     """
 
     def __init__(self, batch: Batch, advantages: np.ndarray):
-        n_rows = len(advantages)
+        n_rows, self._n_levels = batch.chosen.shape
         self.l2 = L2_SHARE * n_rows
         self.residual = advantages.astype(np.float32)
         self.prediction = np.zeros(batch.chosen.shape, np.float32)
@@ -113,6 +126,17 @@ class _Regression:
     def take(self, values: np.ndarray, leaves: np.ndarray) -> None:
         """Add a shrunk tree to the prediction."""
         _take(values * np.float32(SHRINKAGE), leaves, self._centred, self.prediction, self.residual, self.statistics)
+
+    def take_table(self, categories: np.ndarray, n_categories: int) -> np.ndarray:
+        """Fit a row per category, add it to the prediction, and return it: zero if they differ by no more than noise."""
+        gradients = sum_by_node(self.statistics, categories, n_categories)[:, : self._n_levels]
+        curvatures = sum_by_node(self._centred**2, categories, n_categories)
+        # Empirical Bayes: E[G²] = noise H + signal H², and the best penalty is noise / signal.
+        noise = self.residual.var()
+        signal = max((gradients**2).sum() - noise * curvatures.sum(), 0) / max((curvatures**2).sum(), 1e-12)
+        table = (signal * gradients / (signal * curvatures + noise + 1e-12)).astype(np.float32)
+        _take(table, categories, self._centred, self.prediction, self.residual, self.statistics)
+        return table
 
 
 @kernel

@@ -39,7 +39,7 @@ class _Stumps:
         self.exists = np.isfinite(self.edges) | (np.arange(self.edges.shape[1]) == 0)
         built = [
             interval_tree(column, edges[np.isfinite(edges)], context.heads.n_levels)
-            for column, edges in zip(self.columns, self.edges, strict=True)
+            for column, edges in zip(self.columns.tolist(), self.edges, strict=True)
         ]
         self.forest = Forest.concatenate([tree for tree, _ in built])
         self.tree_of_node = np.repeat(np.arange(len(built)), np.diff(self.forest.offsets))

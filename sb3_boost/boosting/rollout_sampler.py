@@ -57,7 +57,8 @@ class RolloutSampler(Sampler):
         rows, n_finished, heads = self._samples.rows, self._samples.n_finished, context.heads
         context.logger.record("train/n_samples", len(rows))
         if not rows:
-            return Batch(*[np.zeros((0, 0))] * 4, values=np.zeros(0))
+            nothing = np.zeros(0)
+            return Batch(nothing, nothing, nothing, nothing, nothing)
         features, masks, choices, tried, returns = map(np.array, zip(*rows, strict=True))
         was_tried = heads.head_of == tried[:, None]
         # An episode that ended before its state was accepted is a sample with Q̂ = 0: it is counted, but not kept.

@@ -29,6 +29,8 @@ class Stretch:
         #: Where each step's next state stands in ``states``.
         self.following = np.arange(n_rows).reshape(steps.done.shape) + n_envs
         self.following[has_no_next_row] = np.arange(n_rows, len(self.states))
+        #: What the sampler adds to the rewards for exploring.
+        self.bonus: np.ndarray | float = 0.0
         #: The critic's V and features for ``states``, and the features' Gram matrix over the valid rows.
         self.values = np.zeros(len(self.states))
         self.units = self.gram = np.zeros((0, 0), np.float32)
@@ -76,7 +78,7 @@ class Window:
         parts: list[np.ndarray] = []
         later = np.zeros(self.stretches[-1].rewards.shape[1])
         for stretch in reversed(self.stretches):
-            errors = stretch.rewards + gamma * stretch.goes_on * stretch.values[stretch.following]
+            errors = stretch.rewards + stretch.bonus + gamma * stretch.goes_on * stretch.values[stretch.following]
             errors -= stretch.values[: len(stretch)].reshape(errors.shape)
             _accumulate(errors, stretch.breaks, gamma * gae_lambda, later)
             later = errors[0]

@@ -131,6 +131,10 @@ class ArrayAlgorithm(BaseAlgorithm):
     def _trial_interval(self) -> int | None:
         return self.trial_interval
 
+    def _training_shows_iterate(self) -> bool:
+        """Whether the returns of training episodes say how good the iterate that played them is."""
+        return self.reset_distribution is None
+
     def _starts_from_users_policy(self) -> bool:
         return False
 
@@ -281,8 +285,9 @@ class ArrayAlgorithm(BaseAlgorithm):
         selector = Selector(
             collector, self.n_eval_episodes, end, open_ended, self._trial_interval(), reward_threshold(collector.env)
         )
+        selector.trusts_training = self._training_shows_iterate()
         if self._n_updates or self._starts_from_users_policy():
-            selector.incumbent, selector.incumbent_wins_ties = Candidate(self.policy.decider), not self._n_updates
+            selector.incumbent, selector.incumbent_wins_ties = Candidate(self.policy.decider), self._starts_from_users_policy()
         collector.limit = end
         self._settle_normalization(collector)
 

@@ -1,6 +1,7 @@
 """Which iterate ``learn`` leaves (the boosting paper's Algorithm 1, lines 7-8), and when ``learn()`` may stop."""
 
 import math
+import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -106,6 +107,8 @@ class Selector:
         #: The policy that the call began with, if that is worth defending, and whether it wins ties.
         self.incumbent: Candidate | None = None
         self.incumbent_wins_ties = False
+        #: Whether training returns may nominate rivals.
+        self.trusts_training = True
         self._last_review = self._last_progress = self._iteration_at_progress = self._trial_cost = self._last_round_cost = 0
         self._trial_progress, self._training_progress = Progress(), Progress()
 
@@ -178,9 +181,11 @@ class Selector:
                 break
             self._play_round(nominee)
 
-        holder = final
-        if self.incumbent is not None and self.incumbent_wins_ties and self.incumbent.lead_over(final, 0) > -math.inf:
-            holder = self.incumbent
+        holder = self.incumbent if self.incumbent and self.incumbent_wins_ties and self.trial_interval != 0 else final
+        if holder is not final and len(holder.returns) < MIN_EPISODES:
+            warnings.warn(
+                "Too few steps to show that learning beat the initial policy, so it stays. Learn for longer.", stacklevel=4
+            )
         challenger = max(contenders, key=lambda candidate: candidate.lead_over(holder, 1))
         return challenger.decider if challenger.lead_over(holder, 1) > 0 else holder.decider
 
@@ -193,7 +198,7 @@ class Selector:
         self.rivals = list(best_of_era.values())[:MAX_RIVALS]
 
     def _trials_along_the_way(self) -> bool:
-        return self.open_ended or self.trial_interval is not None or self.collector.reset_distribution is not None
+        return self.open_ended or self.trial_interval is not None or not self.trusts_training
 
     def _trial_is_due(self, iteration: int, since: int) -> bool:
         if self.trial_interval is not None:

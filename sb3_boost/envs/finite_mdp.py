@@ -111,7 +111,7 @@ class FiniteMDPEnv(gym.Env):
     """
 
     def __init__(self, mdp: FiniteMDP, observations: ArrayLike | None = None):
-        self.mdp = mdp
+        self.mdp, self.state = mdp, 0
         self.observations = None if observations is None else np.array(observations, np.float32)
         self.action_space = spaces.Discrete(mdp.n_actions)
         if self.observations is None:
@@ -123,7 +123,6 @@ class FiniteMDPEnv(gym.Env):
         if not mdp.legal.all():
             self.action_masks = lambda: self.mdp.legal[self.state].copy()
         self._cumulative = mdp.transitions.cumsum(axis=2)
-        self.state = 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

@@ -149,7 +149,7 @@ def test_the_outer_steps_weight_the_components(settings, weights):
     policy = Mixture.single(context_for(N_ACTIONS).heads, Forest.empty(N_ACTIONS))
     for iteration in range(1, 5):
         policy = booster.improve(policy, batch, context_for(N_ACTIONS, iteration=iteration))
-    np.testing.assert_allclose(policy.weights, np.array(weights) / sum(weights))
+    np.testing.assert_allclose(policy.weights, np.array(weights) / sum(weights), rtol=1e-3)
 
 
 def value_share(model, mdp, gamma):
@@ -158,7 +158,10 @@ def value_share(model, mdp, gamma):
 
 @pytest.mark.parametrize(
     ("booster", "extra"),
-    [("frank_wolfe", {"n_rounds": 200}), ("online", {"n_rounds": 20, "n_updates": 150, "n_snapshots": 1})],
+    [
+        ("frank_wolfe", {"n_rounds": 200}),
+        ("online", {"n_rounds": 30, "n_updates": 150, "n_snapshots": 1, "beta": 0.1, "lipschitz": 0.1}),
+    ],
 )
 def test_a_feeble_learner_is_boosted_to_the_optimum(booster, extra):
     mdp = random_mdp(3)

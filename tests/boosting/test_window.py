@@ -44,8 +44,8 @@ def test_the_critic_finds_the_values_of_a_markov_chain():
     states = rng.integers(4, size=(2001, 4)).astype(float)
     rewards, never = states[:-1] ** 2, np.zeros((2000, 4), bool)
     window = window_of(states[:-1], rewards, states[1:], never, never, [700])
-    critic = Critic(window, 64, 0.9)
+    critic = Critic(window, 64)
     for _ in range(10):
-        critic.fit(0.8, rng)
+        critic.fit(0.8, 0.9, np.zeros(1, int), rng)
     exact = np.linalg.solve(np.eye(4) - 0.8 * np.full((4, 4), 0.25), np.arange(4.0) ** 2)
     np.testing.assert_allclose(window.gather(lambda stretch: stretch.values), exact[states[:-1].astype(int)].ravel(), atol=0.4)

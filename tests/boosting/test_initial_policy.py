@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_boost import BoostedPolicyIteration
+from sb3_boost.boosting.interfaces import Booster
+from sb3_boost.boosting.mixture import Mixture
+from sb3_boost.trees import Forest
+from tests.helpers import SIGN_STATES, same_parameters, sign_accuracy, vec
+from tests.toy_envs import Sign
+
+
+def nearly_right(observation):
+    return int(observation[0] > 0.5)
+
+
+def test_an_untrained_model_follows_a_function_or_an_sb3_model():
+    model = BoostedPolicyIteration(Sign(), initial_policy=nearly_right)
+    np.testing.assert_array_equal(model.predict(SIGN_STATES, deterministic=True)[0], SIGN_STATES[:, 0] > 0.5)
+    ppo = PPO("MlpPolicy", Sign(), seed=1, device="cpu")
+    model = BoostedPolicyIteration(Sign(), initial_policy=ppo)
+    np.testing.assert_array_equal(*(one.predict(SIGN_STATES, deterministic=True)[0] for one in (model, ppo)))
+
+
+def test_the_rule_sees_observations_as_the_env_gives_them():
+    seen = []
+    model = BoostedPolicyIteration(
+        "Blackjack-v1", initial_policy=lambda observation: seen.append(observation) or observation[0] < 17
+    )
+    assert model.predict((16, 3, 1), deterministic=True)[0] == 1 and seen == [(16, 3, 1)]
+    model = BoostedPolicyIteration("Pendulum-v1", initial_policy=lambda observation: [0.8])
+    assert model.predict([1, 0, 0], deterministic=True)[0] == [1]
+
+
+@pytest.mark.parametrize("booster", ["newton", "frank_wolfe"])
+def test_boosting_corrects_the_rule_and_loads_with_it(booster, tmp_path):
+    model = BoostedPolicyIteration(vec(Sign), booster=booster, initial_policy=nearly_right, gamma=0.5, seed=0).learn(8000)
+    assert sign_accuracy(model) > 0.93
+    model.save(tmp_path / "model")
+    with pytest.raises(ValueError, match="initial_policy: function"):
+        BoostedPolicyIteration.load(tmp_path / "model")
+    assert same_parameters(model, BoostedPolicyIteration.load(tmp_path / "model", initial_policy=nearly_right))
+
+
+def test_it_ends_no_worse_than_the_rule_whatever_training_does():
+    class Vandal(Booster):
+        def improve(self, policy, batch, context):
+            return Mixture.single(context.heads, Forest.constant(np.array([1.0, 0])))
+
+    model = BoostedPolicyIteration(vec(Sign), booster=Vandal, initial_policy=lambda observation: observation[0] > 0, seed=0)
+    with pytest.warns(UserWarning, match="Too few steps"):
+        assert sign_accuracy(model.learn(100)) == 1
+    assert sign_accuracy(model.learn(4000)) == 1
+
+
+def test_bad_rules_are_named():
+    with pytest.raises(ValueError, match="must be a function"):
+        BoostedPolicyIteration(Sign(), initial_policy="rule.zip")
+    for rule in (lambda _: 2, lambda _: None, lambda _: [0, 1]):
+        with pytest.raises(ValueError, match="one action of Discrete"):
+            BoostedPolicyIteration(Sign(), initial_policy=rule).learn(10)
+    with pytest.raises(ValueError, match="Remove VecNormalize"):
+        BoostedPolicyIteration(VecNormalize(vec(Sign)), initial_policy=nearly_right).learn(10)
