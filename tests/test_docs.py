@@ -8,6 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+SHORT_RUN = {"inventory.py": ["--steps", "1000", "--seeds", "1"]}
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if PYTHON_BLOCK.search(page.read_text("utf-8"))
 ]
@@ -29,6 +30,7 @@ def test_the_code_of_a_page_runs(page):
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda example: example.name)
 def test_an_example_runs_and_reports(example, capsys):
+    sys.argv += SHORT_RUN.get(example.name, [])
     runpy.run_path(str(example), run_name="__main__")
     assert capsys.readouterr().out
 

@@ -14,7 +14,7 @@ from sb3_boost.common.settings import check_integer, check_real
 #: An iteration takes this share of the steps so far, within these bounds: quick updates first, cheap ones later.
 ITERATION_SHARE, SHORTEST_ITERATION, LONGEST_ITERATION = 0.03, 384, 2048
 #: The window holds this share of the steps so far, and at least so many.
-WINDOW_SHARE, SHORTEST_WINDOW = 0.4, 2048
+WINDOW_SHARE, SHORTEST_WINDOW = 0.25, 2048
 #: For wide observations it is shortened to hold no more numbers than this (256 MB).
 MAX_WINDOW_ENTRIES = 2**25
 #: A state's advantages are divided by their typical size there, plus this share of their typical size anywhere.

@@ -22,7 +22,7 @@ class RolloutSampler(Sampler):
     default_trial_interval = 1  # Algorithm 1, line 7.
     max_timesteps = 20_000_000
 
-    def __init__(self, n_samples: int = 8000, fresh: bool = False):
+    def __init__(self, n_samples: int = 5000, fresh: bool = False):
         self.n_samples = check_integer("n_samples", n_samples, 1, 10_000_000)
         self.fresh = check_flag("fresh", fresh)
         self._n_datasets = 1

@@ -47,7 +47,7 @@ def write_archive(
             data["objects"][name], objects[name] = str(error), value
     data["objects"].update({name: "fitted estimators" for name in objects.keys() - attributes.keys()})
 
-    with _writing(file) as stream, zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+    with writing(file) as stream, zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("data", json.dumps(data, indent=1))
         for name, array in arrays.items():
             if array.dtype != object:
@@ -62,7 +62,8 @@ def write_archive(
 
 
 @contextmanager
-def _writing(file: File) -> Iterator[Any]:
+def writing(file: File) -> Iterator[Any]:
+    """A binary stream that becomes ``file`` only once it is complete."""
     if not isinstance(file, str | os.PathLike):
         yield file
         return

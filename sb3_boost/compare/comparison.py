@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from sb3_boost.common.extras import require
 from sb3_boost.common.settings import check_flag, check_integer, check_real
 from sb3_boost.compare.contenders import Contender
 from sb3_boost.compare.plots import plot_curves
@@ -16,7 +17,7 @@ from sb3_boost.compare.store import Store
 from sb3_boost.compare.task import EnvFactory, Rules, Task
 from sb3_boost.compare.training import Run, train
 from sb3_boost.compare.workers import spread
-from sb3_boost.zoo.launcher import require_extra, require_zoo
+from sb3_boost.zoo.launcher import require_zoo
 
 _WRITERS: dict[str, Any] = {
     "report.txt": Comparison.write_text,
@@ -77,7 +78,7 @@ def compare(
     if n_jobs is not None and dask is not None:
         raise ValueError("A Dask cluster has its own number of workers. Give either its address or a number of jobs.")
     if dask is not None:
-        require_extra("dask", "distributed")
+        require("dask", "distributed")
     n_jobs = _optional(check_integer, "n_jobs", n_jobs, 1)
     seeds = _read_seeds(seeds)
     task = Task.of(env, env_kwargs or {})

@@ -1,12 +1,11 @@
 """The zoo has no plugin hook, so this adds to its tables and then calls its scripts."""
 
 import argparse
-import importlib
-import importlib.util
 import pkgutil
 import sys
 from collections.abc import Sequence
 
+from sb3_boost.common.extras import require
 from sb3_boost.common.settings import suggest
 
 #: The zoo's names for the algorithms of this package.
@@ -23,14 +22,8 @@ SCRIPTS = {
 _DEFAULT_FLAGS = {"train": ["--algo", "boost"], "enjoy": ["--algo", "boost", "--folder", "logs"]}
 
 
-def require_extra(extra: str, *modules: str) -> None:
-    """Raise an ``ImportError`` that says what to install, unless all ``modules`` are there."""
-    if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
-        raise ImportError(f'This needs {", ".join(missing)}. In a clone of sb3_boost, run: pip install ".[{extra}]"')
-
-
 def require_zoo() -> None:
-    require_extra("zoo", "rl_zoo3", "requests", "seaborn", "matplotlib", "tqdm")
+    require("zoo", "rl_zoo3", "requests", "seaborn", "matplotlib", "tqdm")
 
 
 def register() -> None:

@@ -83,4 +83,4 @@ sb3_boost/CombinationLock-v0:
 
 sb3_boost/Inventory-v0:
   <<: *default
-  n_timesteps: 100000
+  n_timesteps: 300000
