@@ -67,7 +67,7 @@ def main():
     planning = curve("planning", lambda size, seed: dmq_episodes(DeepSea, size, seed, "planning"), range(4, 51, 2))
     draw(left, "DMQ: until it stops by itself, optimal", planning)
     for name, shift in zip(PEERS, (-0.4, 0.4), strict=True):
-        results = curve(name, lambda size, seed, name=name: peer_episodes(name, size, seed), (4, 6, 10, 14, 20))
+        results = curve(name, lambda size, seed, name=name: peer_episodes(name, size, seed), (4, 8, 12, 16))
         draw(left, f"{name}: until first optimal", results, shift=shift)
     left.axhline(BUDGET, color="grey", linestyle=":")
     left.plot([], "kx", label=f"a seed unsolved in {BUDGET:,} episodes")

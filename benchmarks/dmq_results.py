@@ -156,13 +156,13 @@ class Drift(gym.Env):
 
 
 def scaling():
-    print("| features, actions | microseconds per step over 10,000 steps |")
+    print("| features, actions | microseconds per step over 5,000 steps |")
     for size in [(10, 2), (100, 2), (1000, 2), (10, 20), (10, 200)]:
         runs = []
         for seed in SEEDS:
             started = time.process_time()
-            DMQ(make_vec_env(lambda size=size: Drift(*size), 8), seed=seed, trial_interval=0).learn(10_000)
-            runs.append([(time.process_time() - started) * 100])
+            DMQ(make_vec_env(lambda size=size: Drift(*size), 8), seed=seed, trial_interval=0).learn(5000)
+            runs.append([(time.process_time() - started) * 1e6 / 5000])
         report(size, runs, ".0f")
 
 

@@ -17,8 +17,10 @@ from sb3_boost.linear.ridge import Ridge, make_ridge
 UNSEEN = 1.5
 #: Unless the env looks deterministic, a pair is flagged until it is backed by this many samples, at the least.
 MIN_SAMPLES = 16
+#: How many standard deviations from its mean a reward is taken to reach.
+REWARD_TAIL = 4
 #: The ridge penalty, relative to |φ|², with bumps that overlap, whose fits would extrapolate wildly, and without.
-SMOOTH_PENALTY, PENALTY = 1e-2, 1e-8
+SMOOTH_PENALTY, PENALTY = 0.04, 1e-8
 #: Fewest and most sweeps of one discounted plan, and the multiplications that decide between them.
 MIN_SWEEPS, MAX_SWEEPS, SWEEP_BUDGET = 30, 300, 2**23
 
@@ -129,7 +131,9 @@ def make_plan(data: Transitions, feature_map: FeatureMap, problem: Problem, prec
         novelty[level.rows] = level.novelty
 
     squares = residuals**2 + data.reward_variances
-    noise = Noise(np.sqrt(np.average(squares, weights=data.counts)), np.sqrt(squares.max()), np.ptp(targets))
+    # Merging hides the extremes of a noisy reward. Without them, one unlucky sample could write off the best action.
+    worst = np.max(np.abs(residuals) + REWARD_TAIL * np.sqrt(data.reward_variances))
+    noise = Noise(np.sqrt(np.average(squares, weights=data.counts)), worst, np.ptp(targets))
     q, hopeful = (LinearQ(problem.actions, feature_map, *pair) for pair in zip(weights, intercepts, strict=True))
     return Plan(q, hopeful, ridges, optimism, noise, novelty)
 

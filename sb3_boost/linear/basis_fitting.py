@@ -14,7 +14,7 @@ MAX_INDICATED_CATEGORIES = 32
 #: Most states that bumps are placed among.
 SAMPLE_SIZE = 4096
 #: A bump's width, in distances from a center to its nearest neighbour.
-WIDTH, SPIKE_WIDTH = 4.0, 0.2
+WIDTH, SPIKE_WIDTH = 3.5, 0.2
 #: Bumps are needed if they cut a held-out squared error to this share of what it is without them.
 NEEDED_GAIN = 0.8
 
