@@ -49,14 +49,15 @@ class RolloutSampler(Sampler):
             finished = samples.advance(collector, policy)
             if collector.can_restart:
                 samples.start(finished)
-        if not is_last:
+        if not (samples.under_way or samples.n_to_start):
             self._steps_per_iteration = remaining_before - collector.remaining
         self._samples = samples
 
     def estimate(self, context: Context) -> Batch:
         rows, n_finished, heads = self._samples.rows, self._samples.n_finished, context.heads
         context.logger.record("train/n_samples", len(rows))
-        if not rows:
+        is_scrap = self._steps_per_iteration > 0 and n_finished < 0.1 * self.n_samples * self._n_datasets
+        if is_scrap or not rows:
             nothing = np.zeros(0)
             return Batch(nothing, nothing, nothing, nothing, nothing)
         features, masks, choices, tried, returns = map(np.array, zip(*rows, strict=True))

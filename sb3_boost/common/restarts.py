@@ -36,6 +36,10 @@ class Restarter(VecEnvWrapper):
         self._cut: np.ndarray | None = None
         self._distribution: ResetDistribution | None = None
 
+    def __reduce__(self) -> tuple:
+        # VecEnvWrapper's attribute lookup recurses for ever on a half-built copy.
+        return type(self), (self._outermost, self._rng)
+
     @contextmanager
     def inserted(self, cut: np.ndarray | None, distribution: ResetDistribution | None) -> Iterator[VecEnv]:
         """

@@ -119,7 +119,7 @@ class Selector:
     def training_limit(self) -> int:
         """The value of ``num_timesteps`` at which training must give way to the final comparison."""
         budget = self.end - self.start
-        shortest = 2 * math.ceil(MIN_EPISODES / self.collector.n_envs) * self._round_cost()
+        shortest = self._shortest_comparison()
         largest = budget * LARGEST_SHARE * (2 if self.incumbent_wins_ties else 1)
         if self.trial_interval == 0 or shortest > largest or not (self.rivals or self.incumbent):
             return self.end
@@ -172,7 +172,8 @@ class Selector:
             if candidate.cut_at not in (None, self._horizon()):
                 candidate.returns.clear()
 
-        self.collector.limit = self.end if spend_all else min(self.end, self.start + int((1 + LARGEST_SHARE) * self.elapsed))
+        allowance = max(int(LARGEST_SHARE * self.elapsed), 2 * self._shortest_comparison())
+        self.collector.limit = self.end if spend_all else min(self.end, self.start + self.elapsed + allowance)
         while self.collector.remaining > 0 and self.trial_interval != 0:
             alive = [one for one in contenders if all(other.lead_over(one, 3) <= 0 for other in contenders)]
             # One at a time up to the least that counts, so that a short budget still compares two.
@@ -250,6 +251,9 @@ class Selector:
 
     def _horizon(self) -> int:
         return max(self.collector.time_limit or DEFAULT_HORIZON, self._longest_recent())
+
+    def _shortest_comparison(self) -> int:
+        return 2 * math.ceil(MIN_EPISODES / self.collector.n_envs) * self._round_cost()
 
     def _round_cost(self) -> int:
         """A guess at the steps of one round. Greedy episodes may well outlast those of training."""

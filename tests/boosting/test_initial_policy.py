@@ -1,3 +1,4 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3 import PPO
@@ -9,6 +10,11 @@ from sb3_boost.boosting.mixture import Mixture
 from sb3_boost.trees import Forest
 from tests.helpers import SIGN_STATES, same_parameters, sign_accuracy, vec
 from tests.toy_envs import Sign
+
+
+class Vandal(Booster):
+    def improve(self, policy, batch, context):
+        return Mixture.single(context.heads, Forest.constant(np.array([1.0, 0])))
 
 
 def nearly_right(observation):
@@ -44,14 +50,16 @@ def test_boosting_corrects_the_rule_and_loads_with_it(booster, tmp_path):
 
 
 def test_it_ends_no_worse_than_the_rule_whatever_training_does():
-    class Vandal(Booster):
-        def improve(self, policy, batch, context):
-            return Mixture.single(context.heads, Forest.constant(np.array([1.0, 0])))
-
     model = BoostedPolicyIteration(vec(Sign), booster=Vandal, initial_policy=lambda observation: observation[0] > 0, seed=0)
     with pytest.warns(UserWarning, match="Too few steps"):
         assert sign_accuracy(model.learn(100)) == 1
     assert sign_accuracy(model.learn(4000)) == 1
+
+
+def test_a_confirmed_threshold_does_not_excuse_falling_below_the_rule():
+    env = vec(lambda: gym.make(gym.envs.registration.EnvSpec("Sign-v0", Sign, reward_threshold=2)))
+    model = BoostedPolicyIteration(env, booster=Vandal, initial_policy=lambda observation: observation[0] > 0, seed=0).learn()
+    assert model.stop_reason == "reward_threshold" and sign_accuracy(model) == 1
 
 
 def test_bad_rules_are_named():

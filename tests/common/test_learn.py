@@ -1,3 +1,4 @@
+import copy
 import csv
 
 import gymnasium as gym
@@ -158,6 +159,12 @@ def test_parameters_move_between_models(algorithm, tmp_path):
     trained.policy.save(tmp_path / "policy.pth")
     policy = type(trained.policy).load(tmp_path / "policy.pth")
     np.testing.assert_array_equal(*(one.predict(SIGN_STATES, deterministic=True)[0] for one in (policy, trained)))
+
+
+def test_a_trained_model_can_be_copied_and_the_copy_trains_alike(algorithm):
+    model = algorithm(vec(Sign), seed=0).learn(1000, Recorder())
+    twin = copy.deepcopy(model)
+    assert same_parameters(model.learn(1000), twin.learn(1000))
 
 
 def registered_sign(threshold):

@@ -1,0 +1,290 @@
+"""What a model of either algorithm is: its settings, env and policy, made by a call or read from a file."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.vec_env import unwrap_vec_normalize
+
+from sb3_boost.common import normalization
+from sb3_boost.common.archive import File, SavedModel, write_archive
+from sb3_boost.common.collector import Collector
+from sb3_boost.common.observations import same_observations
+from sb3_boost.common.policies import ArrayPolicy, State
+from sb3_boost.common.restarts import ResetDistribution, can_restart
+from sb3_boost.common.settings import check_flag, check_integer, check_real, parameter_names, refuse_unknown, suggest
+from sb3_boost.common.vec_env import AnyEnv, as_vec_env
+
+# Constructor arguments that say where and on what a model runs, and are not saved as settings.
+_NOT_SETTINGS = ("policy", "env", "n_envs", "device")
+_COUNTERS = ("num_timesteps", "n_envs", "_total_timesteps", "_episode_num", "_n_updates")
+
+
+class ArrayModel(BaseAlgorithm):
+    """
+    The subclasses document the parameters.
+
+    A subclass keeps each constructor argument as an attribute of the same name, which is how it is saved.
+    """
+
+    policy: ArrayPolicy
+    #: The name that saved models carry, and the classes that they may name.
+    saved_name: ClassVar[str]
+    built_in_classes: ClassVar[dict[str, type]]
+    reset_distribution: ResetDistribution | None = None
+
+    def __init__(
+        self,
+        policy: str | type[BasePolicy] | AnyEnv | None,
+        env: AnyEnv | None,
+        *,
+        n_envs: int | None,
+        gamma: float,
+        n_eval_episodes: int,
+        trial_interval: int | None,
+        truncation_is_terminal: bool,
+        feature_names: Sequence[str] | None,
+        action_levels: int | None,
+        stats_window_size: int,
+        tensorboard_log: str | None,
+        policy_kwargs: dict[str, Any] | None,
+        verbose: int,
+        seed: int | None,
+        unknown: dict[str, Any],
+    ):
+        known = [*_NOT_SETTINGS, *self._setting_names()]
+        refuse_unknown(type(self).__name__, unknown, known, known)
+        policy_class, env = self._read_call_shape(policy, env)
+        if not isinstance(policy_kwargs or {}, dict):
+            raise ValueError(f"policy_kwargs must be a dict, not {policy_kwargs!r}.")
+        if policy_class in self.policy_aliases.values():
+            refuse_unknown(type(self).__name__, policy_kwargs or {}, known, known)
+            if policy_kwargs:
+                raise ValueError(f"Pass {', '.join(policy_kwargs)} to {type(self).__name__} itself, not in policy_kwargs.")
+        self.stats_window_size = check_integer("stats_window_size", stats_window_size, 1)
+        super().__init__(
+            policy_class,
+            None,
+            learning_rate=0.0,
+            policy_kwargs=policy_kwargs,
+            stats_window_size=self.stats_window_size,
+            tensorboard_log=tensorboard_log,
+            device="cpu",
+            seed=None if seed is None else check_integer("seed", seed, 0, 2**32 - 1),
+        )
+        self.verbose = check_integer("verbose", int(verbose) if isinstance(verbose, bool) else verbose, 0)
+        self.gamma = check_real("gamma", gamma, 0, 1)
+        self.n_eval_episodes = check_integer("n_eval_episodes", n_eval_episodes, 1)
+        self.trial_interval = None if trial_interval is None else check_integer("trial_interval", trial_interval, 0)
+        self.truncation_is_terminal = check_flag("truncation_is_terminal", truncation_is_terminal)
+        self.feature_names, self.action_levels = feature_names, action_levels
+        #: Why the last ``learn`` returned: "total_timesteps", "callback", "interrupted" or "error", and without
+        #: a budget "reward_threshold", "no_progress", "explored" or "max_timesteps".
+        self.stop_reason: str | None = None
+        #: The frozen statistics of the ``VecNormalize`` that it was trained under, if any.
+        self.normalization: normalization.Normalization | None = None
+        self._iteration = 0
+        self._collector: Collector | None = None
+        self._rng = np.random.default_rng()
+        if env is not None:
+            self._attach(env, n_envs)
+
+    @abstractmethod
+    def _make_policy(self, **kwargs: Any) -> ArrayPolicy:
+        """An untrained policy, given the arguments that all policies take."""
+
+    @abstractmethod
+    def _forget_data(self) -> None:
+        """Drop what was gathered, because it describes another env."""
+
+    @classmethod
+    def _setting_names(cls) -> list[str]:
+        return [name for name in parameter_names(cls) if name not in (*_NOT_SETTINGS, "unknown")]
+
+    def _read_call_shape(self, policy: Any, env: Any) -> tuple[type[BasePolicy], Any]:
+        """Tell ``Algorithm(env)`` from ``Algorithm(policy, env)``."""
+        default = self.policy_aliases["MlpPolicy"]
+        if isinstance(policy, type) and issubclass(policy, default):
+            return policy, env
+        if isinstance(policy, str) and policy in self.policy_aliases:
+            return self.policy_aliases[policy], env
+        if policy is None:
+            return default, env
+        if env is None and not isinstance(policy, type):
+            return default, policy
+        raise ValueError(f"policy={policy!r} is not a policy of {type(self).__name__}. {suggest(policy, self.policy_aliases)}")
+
+    def _setup_model(self) -> None:
+        if not hasattr(self, "observation_space"):
+            raise ValueError(f"{type(self).__name__} needs an env, as in {type(self).__name__}('CartPole-v1').")
+        self.policy = self._make_policy(
+            observation_space=self.observation_space,
+            action_space=self.action_space,
+            feature_names=self.feature_names,
+            action_levels=self.action_levels,
+            **self.policy_kwargs,
+        )
+        if self.feature_names is not None:
+            self.feature_names = self.policy.encoder.names
+        self._note_masks()
+        self._seed_generators(self.seed)
+
+    def _note_masks(self) -> None:
+        if self.env is not None:
+            self.policy.needs_masks = self.env.has_attr("action_masks") and self.policy.encoder.mask_columns is None
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Seed training, ``predict`` and the env, and, as SB3 does, the global generators that an env may draw from."""
+        super().set_random_seed(seed)
+        if seed is not None:
+            self._seed_generators(seed)
+
+    def _seed_generators(self, seed: int | None) -> None:
+        # With the step count mixed in, a resumed run does not replay its beginning.
+        entropy = None if seed is None else [seed, self.num_timesteps]
+        self._rng, self.policy.rng = np.random.default_rng(entropy).spawn(2)
+        self._collector = None
+        if seed is not None and self.env is not None:
+            self.env.seed(int(self._rng.integers(2**31)) if self.num_timesteps else seed)
+
+    def _attach(self, env: AnyEnv, n_envs: int | None) -> None:
+        env = as_vec_env(env, n_envs)
+        if not hasattr(self, "observation_space"):
+            self.observation_space, self.action_space = env.observation_space, env.action_space
+        elif not same_observations(self.observation_space, env.observation_space):
+            raise ValueError(f"Observation spaces do not match: {self.observation_space} != {env.observation_space}")
+        elif self.action_space != env.action_space:
+            raise ValueError(f"Action spaces do not match: {self.action_space} != {env.action_space}")
+        if self.reset_distribution is not None and not can_restart(env):
+            raise ValueError(
+                "reset_distribution needs sub-envs that can be reset one by one. "
+                "Use an env id, a DummyVecEnv, a SubprocVecEnv, or Gymnasium's SyncVectorEnv or AsyncVectorEnv."
+            )
+        self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
+
+    def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
+        """
+        Train on another env with the same spaces from now on. The policy stays; what was gathered for it is dropped.
+
+        :param env: An id, an env, or any number of envs.
+        :param force_reset: Accepted for compatibility with SB3. A new env is always reset.
+        """
+        if env is not self.env:
+            self._attach(env, None)
+            self._note_masks()
+            self._forget_data()
+        self._collector = None
+
+    def predict(
+        self,
+        observation: Any,
+        state: State = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, State]:
+        """The action for one observation or a batch, and the next state: see :meth:`ArrayPolicy.predict`."""
+        return self.policy.predict(observation, state, episode_start, deterministic, action_masks)
+
+    def _excluded_save_params(self) -> list[str]:
+        episodes = [
+            "_collector",
+            "_last_obs",
+            "_last_episode_starts",
+            "_last_original_obs",
+            "ep_info_buffer",
+            "ep_success_buffer",
+        ]
+        clocks = ["start_time", "_iteration", "_num_timesteps_at_start", "_current_progress_remaining", "_stats_window_size"]
+        networks = ["learning_rate", "action_noise", "use_sde", "sde_sample_freq"]
+        return [*super()._excluded_save_params(), "_rng", *episodes, *clocks, *networks]
+
+    def save(self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+        """
+        Write the model to a zip file. An existing file is replaced only once the new one is complete.
+
+        :param path: A path, which gets ``.zip`` if it has no suffix, or a binary file.
+        :param exclude: Attributes to leave out.
+        :param include: Attributes to save that would be left out.
+        """
+        left_out = {*(exclude or ()), *self._excluded_save_params()}.difference(include or ())
+        attributes = {name: value for name, value in vars(self).items() if name not in left_out}
+        write_archive(path, self.saved_name, attributes, self.policy.to_arrays(), self.built_in_classes)
+
+    @classmethod
+    def load(
+        cls,
+        path: File,
+        env: AnyEnv | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        trusted: bool = False,
+        **kwargs: Any,
+    ) -> Self:
+        """
+        Read a saved model. Unless ``trusted``, no code from the file is run. Global generators are left alone.
+
+        :param path: A path, with or without ``.zip``, or a binary file.
+        :param env: To train on: an id, an env, or any number of envs. Not needed to predict.
+        :param device: Accepted for compatibility with SB3. Everything runs on the CPU.
+        :param custom_objects: Values that replace saved attributes of the same name.
+        :param print_system_info: Print the versions that the model was saved with.
+        :param force_reset: Accepted for compatibility with SB3. The env is always reset.
+        :param trusted: Unpickle the Python objects that the file holds and the caller has not supplied.
+        :param kwargs: Settings to change, checked as the constructor checks them.
+        """
+        saved = SavedModel(path, cls.saved_name, cls.built_in_classes)
+        if print_system_info:
+            print(f"== SAVED MODEL SYSTEM INFO ==\n{saved.system_info}")
+        n_envs = kwargs.pop("n_envs", None)
+        if "policy" in kwargs:
+            kwargs["policy_class"] = kwargs.pop("policy")
+        attributes = saved.attributes((custom_objects or {}) | kwargs, check_flag("trusted", trusted))
+        settings = {name: attributes.pop(name) for name in cls._setting_names() if name in attributes}
+        settings |= {name: value for name, value in kwargs.items() if name not in attributes}
+        model = cls(policy=attributes.pop("policy_class", None), env=None, _init_setup_model=False, **settings)  # type: ignore[call-arg]
+        with saved.blaming_damage():
+            model._restore(attributes)
+        if env is not None:
+            model._attach(env, n_envs)
+        model._setup_model()
+        model.policy.load_arrays(saved.arrays(trusted))
+        model._note_masks()
+        return model
+
+    def _restore(self, attributes: dict[str, Any]) -> None:
+        if not all(isinstance(attributes[name], spaces.Space) for name in ("observation_space", "action_space")):
+            raise ValueError("its spaces are not spaces")
+        for name, value in attributes.items():
+            if not callable(getattr(self, name, None)):  # A file may not replace a method.
+                setattr(self, name, check_integer(name, value, 0) if name in _COUNTERS else value)
+
+    def set_parameters(
+        self,
+        load_path_or_dict: File | dict[str, Any],
+        exact_match: bool = True,
+        device: th.device | str = "auto",
+        trusted: bool = False,
+    ) -> None:
+        """
+        Replace the policy's parameters.
+
+        :param load_path_or_dict: A saved model, or what ``get_parameters`` returned.
+        :param exact_match: Require every parameter, and nothing else.
+        :param device: Accepted for compatibility with SB3.
+        :param trusted: Unpickle fitted estimators that the file holds.
+        """
+        if not isinstance(load_path_or_dict, dict):
+            load_path_or_dict = {
+                "policy": SavedModel(load_path_or_dict, self.saved_name, self.built_in_classes).arrays(trusted)
+            }
+        if unknown := load_path_or_dict.keys() - {"policy"}:
+            raise ValueError(f"{sorted(unknown)} name nothing in this model. Its parameters are all under 'policy'.")
+        super().set_parameters(load_path_or_dict, exact_match)
