@@ -1,13 +1,14 @@
 """The outer loop of boosting: sample gains under the present policy, then boost."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_boost.boosting.critic_sampler import CriticSampler
+from sb3_boost.boosting.distillation import Distillation, Distiller, make_student
 from sb3_boost.boosting.estimators import SKLEARN_TREES
 from sb3_boost.boosting.frank_wolfe import FrankWolfeBooster
 from sb3_boost.boosting.interfaces import Booster, Context, Sampler
@@ -17,18 +18,23 @@ from sb3_boost.boosting.online_learners import StumpHedge
 from sb3_boost.boosting.policies import TreePolicy
 from sb3_boost.boosting.rollout_sampler import RolloutSampler
 from sb3_boost.boosting.weak_learners import TreeLearner
-from sb3_boost.common.algorithm import ArrayAlgorithm
 from sb3_boost.common.collector import Collector
 from sb3_boost.common.restarts import ResetDistribution
 from sb3_boost.common.settings import find_part, make_part
 from sb3_boost.common.vec_env import AnyEnv
+from sb3_boost.export import ExportableAlgorithm, TreeRule, attributions, tree_picture
+from sb3_boost.export.rules import Reader
+
+if TYPE_CHECKING:
+    import shap
+    from matplotlib.axes import Axes
 
 BOOSTERS: dict[str, type[Booster]] = {"newton": NewtonBooster, "frank_wolfe": FrankWolfeBooster, "online": OnlineBooster}
 SAMPLERS: dict[str, type[Sampler]] = {"critic": CriticSampler, "rollout": RolloutSampler}
 _BUILT_IN: list[type] = [TreePolicy, *BOOSTERS.values(), *SAMPLERS.values(), TreeLearner, StumpHedge, *SKLEARN_TREES]
 
 
-class BoostedPolicyIteration(ArrayAlgorithm):
+class BoostedPolicyIteration(ExportableAlgorithm):
     """
     Policy iteration in which each improvement is boosted from small decision trees.
 
@@ -130,6 +136,7 @@ class BoostedPolicyIteration(ArrayAlgorithm):
         self.weak_learner, self.weak_learner_kwargs = weak_learner, weak_learner_kwargs
         self.initial_policy, self.n_steps, self.gae_lambda = initial_policy, n_steps, gae_lambda
         self.max_timesteps = sampler_class.max_timesteps
+        self._distillation: list[float] | None = None
         self._forget_data()
         if _init_setup_model:
             self._setup_model()
@@ -163,11 +170,91 @@ class BoostedPolicyIteration(ArrayAlgorithm):
         batch = self._sampler.estimate(context)
         if len(batch.values):
             self.policy.decider = self._booster.improve(self.policy.decider, batch, context)
+            self._distillation = None
         self.logger.record("train/n_trees", self.policy.n_trees)
 
     def action_probabilities(self, observation: Any, action_masks: np.ndarray | None = None) -> np.ndarray:
         """What ``predict(deterministic=False)`` draws from: see :meth:`TreePolicy.action_probabilities`."""
         return self.policy.action_probabilities(observation, action_masks)
+
+    def distill(
+        self,
+        max_leaves: int = 8,
+        n_trees: int = 1,
+        *,
+        env: AnyEnv | None = None,
+        n_iterations: int = 20,
+        n_eval_episodes: int = 32,
+        max_episode_steps: int | None = None,
+    ) -> Self:
+        """
+        A new model of a few small trees that imitates this one. Its :attr:`distillation` says how well.
+
+        :param max_leaves: Most leaves in a tree.
+        :param n_trees: The number of trees.
+        :param env: Where to play. By default the model's own, whose episodes then start afresh at the next ``learn``.
+        :param n_iterations: Most rounds of fitting and playing. They end once the copy's return matches the original's.
+        :param n_eval_episodes: Episodes behind each measured return.
+        :param max_episode_steps: Where an episode is cut. By default, at the env's registered limit; without one, after
+            1,000 steps or the longest recent training episode.
+        """
+        distiller = Distiller(max_leaves, n_trees, n_iterations, n_eval_episodes, max_episode_steps)
+        student = make_student(self, env)
+        if student.env is self.env:
+            self._collector = None
+        student._distillation = list(distiller.run(self, student))
+        return student
+
+    @property
+    def distillation(self) -> Distillation | None:
+        """For a model from :meth:`distill` that has not learned since, its return and the original's."""
+        return None if self._distillation is None else Distillation._make(self._distillation)
+
+    def rules(self, action_names: Sequence[str] | None = None, digits: int = 4) -> str:
+        """
+        The trees as text, in the env's own units.
+
+        :param action_names: A name for each value of each entry of the action.
+        :param digits: Significant digits of a threshold; 17 are exact.
+        """
+        return Reader(self._program(), action_names, digits).text()
+
+    def plot_tree(
+        self, tree: int = 0, action_names: Sequence[str] | None = None, digits: int = 4, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Draw one tree of :meth:`rules`, on ``ax`` or in a new pyplot figure."""
+        return tree_picture.plot_tree(Reader(self._program(), action_names, digits), tree, ax)
+
+    def feature_importances(self) -> dict[str, float]:
+        """Each feature's share in how the trees tell the actions apart, highest first."""
+        return attributions.feature_importances(self._program())
+
+    def action_scores(self, observation: Any, action_masks: np.ndarray | None = None) -> np.ndarray:
+        """The sum of the trees, each times its component's weight, for each action. Illegal ones have a score too."""
+        features, _, batched = self.policy.prepare(observation, action_masks)
+        scores = np.tensordot(self.policy.decider.weights, self.policy.decider.scores(features), 1)
+        return scores if batched else scores[0]
+
+    def explain(self, observation: Any, action_names: Sequence[str] | None = None) -> "shap.Explanation":
+        """
+        SHAP values that, with their base values, add up to :meth:`action_scores`.
+
+        :param observation: One observation or a batch, as ``predict`` takes it.
+        :param action_names: A name for each value of each entry of the action.
+        :return: Of shape (n_features, n_actions), after a batch axis if there is one.
+        """
+        features, batched = self.policy.encoder.encode(observation)
+        explanation = attributions.explain(self._program(), features, action_names)
+        return explanation if batched else explanation[0]
+
+    def _rule(self) -> TreeRule:
+        mixture = self.policy.decider
+        if self.policy.initial_policy is not None or any(mixture.others):
+            part = (
+                "initial_policy, which is Python code" if self.policy.initial_policy else "a weak_learner that is not a tree"
+            )
+            raise ValueError(f"This policy depends on {part}. Call distill() for one that is made of trees alone.")
+        return TreeRule(mixture.forest, mixture.groups, mixture.weights)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_booster", "_sampler"]

@@ -7,7 +7,6 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 
-from sb3_boost.common.algorithm import ArrayAlgorithm
 from sb3_boost.common.collector import Collector
 from sb3_boost.common.settings import check_integer, find_part, make_part
 from sb3_boost.common.vec_env import AnyEnv
@@ -15,7 +14,9 @@ from sb3_boost.dmq.explorer import Explorer, Problem
 from sb3_boost.dmq.features import FeatureChooser, check_features
 from sb3_boost.dmq.planning_explorer import PlanningExplorer
 from sb3_boost.dmq.policies import LinearQPolicy
+from sb3_boost.dmq.reading import linear_rule, weights_by_name
 from sb3_boost.dmq.recursive_explorer import RecursiveExplorer
+from sb3_boost.export import ExportableAlgorithm, LinearRule
 
 EXPLORERS: dict[str, type[Explorer]] = {"planning": PlanningExplorer, "recursive": RecursiveExplorer}
 _BUILT_IN: list[type] = [LinearQPolicy, *EXPLORERS.values()]
@@ -25,7 +26,7 @@ MAX_HORIZON = 10_000
 MAX_CATCH_UP = 20_000
 
 
-class DMQ(ArrayAlgorithm):
+class DMQ(ExportableAlgorithm):
     """
     Difference Maximization Q-learning: linear Q-learning that explores wherever two functions that fit the data disagree.
 
@@ -170,6 +171,13 @@ class DMQ(ArrayAlgorithm):
     def q_values(self, observation: Any, step: Any = None, action_masks: np.ndarray | None = None) -> np.ndarray:
         """The estimate of Q* for each action: see :meth:`LinearQPolicy.q_values`."""
         return self.policy.q_values(observation, step, action_masks)
+
+    def weights_by_name(self, step: int | None = None) -> dict[str, np.ndarray]:
+        """The weight of each feature on each action, in the observation's own units. With a horizon, those of ``step``."""
+        return weights_by_name(self.policy, self.normalization, step)
+
+    def _rule(self) -> LinearRule:
+        return linear_rule(self.policy)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_explorer", "_n_steps_gathered"]

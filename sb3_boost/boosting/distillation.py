@@ -1,0 +1,207 @@
+"""
+Fit a few small trees to a large policy, on the states that the small policy visits itself.
+
+This is DAgger (Ross, Gordon and Bagnell, "A Reduction of Imitation Learning and Structured Prediction to No-Regret
+Online Learning"): a copy's own mistakes lead it to states that the original never shows it.
+"""
+
+import copy
+import math
+from dataclasses import replace
+from typing import NamedTuple, TypeVar, cast
+
+import numpy as np
+from stable_baselines3.common.callbacks import ConvertCallback
+
+from sb3_boost.boosting.mixture import Mixture
+from sb3_boost.boosting.policies import TreePolicy
+from sb3_boost.boosting.simplex import project
+from sb3_boost.common import normalization
+from sb3_boost.common.algorithm import ArrayAlgorithm
+from sb3_boost.common.collector import Collector
+from sb3_boost.common.selection import DEFAULT_HORIZON, MIN_EPISODES, Candidate
+from sb3_boost.common.settings import check_integer
+from sb3_boost.common.vec_env import AnyEnv
+from sb3_boost.trees import Forest, TreeShape, bin_features, grow_tree
+
+MAX_LEAVES, MAX_TREES, MAX_DEPTH = 4096, 10_000, 32
+#: Most states that one batch of episodes adds, and most that one fit sees.
+ROWS_PER_BATCH, ROWS_PER_FIT = 4000, 40_000
+#: A copy becomes the best once it has kept up for this many times ``n_eval_episodes``.
+RACE_LENGTH = 4
+#: Per iteration, the variants of the best lone tree that are tried.
+N_NUDGES = 3
+_MAX_BINS, _MIN_LEAF, _L2 = 128, 4, 1.0
+
+#: Features and masks.
+States = tuple[np.ndarray, np.ndarray]
+Model = TypeVar("Model", bound=ArrayAlgorithm)
+
+
+class Distillation(NamedTuple):
+    """
+    What ``distill`` measured, on greedy episodes that had no part in choosing the copy.
+
+    :param mean_return: Of the distilled policy.
+    :param standard_error: Of that mean.
+    :param original_return: The mean of the policy that it was distilled from.
+    :param original_error: The standard error of that mean.
+    :param n_episodes: Episodes behind each mean.
+    :param n_steps: Env steps that distilling took in all.
+    """
+
+    mean_return: float
+    standard_error: float
+    original_return: float
+    original_error: float
+    n_episodes: int
+    n_steps: int
+
+    def __str__(self) -> str:
+        return (
+            f"return {self.mean_return:.1f} ± {self.standard_error:.1f}, against the original's "
+            f"{self.original_return:.1f} ± {self.original_error:.1f} ({self.n_episodes} episodes each)"
+        )
+
+
+def make_student(model: Model, env: AnyEnv | None) -> Model:
+    """A model with no trees and the settings of ``model``, less those that put Python code in a policy."""
+    if (env := model.env if env is None else env) is None:
+        raise ValueError("Distilling plays episodes, and this model has no env. Pass env=...")
+    settings = {name: getattr(model, name) for name in model._setting_names()}
+    settings |= dict.fromkeys(["initial_policy", "weak_learner", "weak_learner_kwargs"])
+    student = type(model)(model.policy_class, None, _init_setup_model=False, **settings)  # type: ignore[call-arg]
+    student.observation_space, student.action_space = model.observation_space, model.action_space
+    # It counts as trained, so that a later learn() defends its policy.
+    student.normalization, student._n_updates = copy.deepcopy(model.normalization), 1
+    student._setup_model()
+    student.set_env(env)
+    if env is not model.env:
+        student._seed_generators(model.seed)
+    if model.policy.needs_masks and not student.policy.needs_masks:
+        raise ValueError("This model was trained with env.action_masks(). Pass an env that has that method.")
+    normalizer = student.get_vec_normalize_env()
+    if model.normalization is not None:
+        normalization.impose(model.normalization, normalizer)
+    elif normalizer is not None and normalizer.norm_obs:
+        raise ValueError("This model has not been trained on normalised observations. Pass an env without VecNormalize.")
+    return student
+
+
+class Distiller:
+    """
+    :param max_leaves: Most leaves in a tree.
+    :param n_trees: The number of trees.
+    :param n_iterations: Most rounds of fitting and playing.
+    :param n_eval_episodes: Episodes behind each reported mean.
+    :param max_episode_steps: Where an episode is cut, if not at the env's own limit.
+    """
+
+    def __init__(self, max_leaves: int, n_trees: int, n_iterations: int, n_eval_episodes: int, max_episode_steps: int | None):
+        max_leaves = check_integer("max_leaves", max_leaves, 1, MAX_LEAVES)
+        self.shape = TreeShape(MAX_DEPTH, max_leaves, _MIN_LEAF, _L2)
+        self.n_trees = check_integer("n_trees", n_trees, 1, MAX_TREES)
+        self.n_iterations = check_integer("n_iterations", n_iterations, 1)
+        self.n_episodes = check_integer("n_eval_episodes", n_eval_episodes, 2)
+        self.max_steps = None if max_episode_steps is None else check_integer("max_episode_steps", max_episode_steps, 1)
+
+    def run(self, model: ArrayAlgorithm, student: ArrayAlgorithm) -> Distillation:
+        """Give ``student`` the best copy of ``model``. The steps are taken in the student's env, and counted on it."""
+        self._teacher, self._rng = cast(TreePolicy, model.policy), student._rng
+        self._batches: list[States] = []
+        self._collector = Collector(student, self._teacher, self._rng)
+        self._collector.callback = ConvertCallback(None)
+        self._collector.callback.init_callback(student)
+        lengths = [int(episode["l"]) for episode in model.ep_info_buffer or ()]
+        self._horizon = self.max_steps or max([self._collector.time_limit or DEFAULT_HORIZON, *lengths])
+
+        original = self._play(Candidate(self._teacher.decider), self.n_episodes)
+        student.policy.decider = self._search(original).decider
+        # Played afresh: the returns that a copy was chosen by flatter it.
+        small = self._play(Candidate(student.policy.decider), self.n_episodes)
+        errors = [float(np.std(one.returns, ddof=1)) / math.sqrt(len(one.returns)) for one in (small, original)]
+        return Distillation(small.mean, errors[0], original.mean, errors[1], len(small.returns), student.num_timesteps)
+
+    def _search(self, original: Candidate) -> Candidate:
+        best = self._play(Candidate(self._fit()), self.n_episodes)
+        for _ in range(self.n_iterations):
+            best = self._race(Candidate(self._fit()), best)
+            # A lone tree cannot imitate closely, and which of its mistakes matter shows only in its return.
+            for _ in range(N_NUDGES if self.n_trees == 1 else 0):
+                if not self._matches(best, original):
+                    best = self._race(Candidate(self._nudged(cast(Mixture, best.decider))), best)
+            if self._matches(best, original):
+                break
+        return best
+
+    def _matches(self, candidate: Candidate, original: Candidate) -> bool:
+        return len(candidate.returns) >= RACE_LENGTH * self.n_episodes and candidate.lead_over(original, 0.5) >= 0
+
+    def _race(self, challenger: Candidate, holder: Candidate) -> Candidate:
+        """Double the challenger's episodes for as long as it keeps up, and return the better."""
+        if challenger.decider is holder.decider:
+            return holder
+        n_episodes = MIN_EPISODES
+        while self._play(challenger, n_episodes).mean >= self._play(holder, n_episodes).mean:
+            if n_episodes >= RACE_LENGTH * self.n_episodes:
+                return challenger
+            n_episodes = min(2 * len(challenger.returns), RACE_LENGTH * self.n_episodes)
+        return holder
+
+    def _play(self, candidate: Candidate, n_episodes: int) -> Candidate:
+        """Bring its returns up to ``n_episodes``, and keep some of the states that it visits."""
+        collector, states = self._collector, []
+        # Marks the episodes as samples, which the logs leave out.
+        no_cuts = np.zeros(collector.n_envs, bool)
+        while len(candidate.returns) < n_episodes:
+            collector.reset(trial=True)
+            returns, playing = np.zeros(collector.n_envs), np.ones(collector.n_envs, bool)
+            for _ in range(self._horizon):
+                features, masks = collector.features, collector.masks
+                states.append((features[playing], masks[playing]))
+                done = collector.step(candidate.decider.greedy(features, masks, collector.episode_steps), no_cuts).done
+                returns[playing] = np.where(done, collector.last_returns, collector.episode_returns)[playing]
+                playing &= ~done
+                if not playing.any():
+                    break
+            candidate.returns.extend(returns.tolist())
+        if states:
+            self._batches.append(self._some_rows(states, ROWS_PER_BATCH))
+        return candidate
+
+    def _some_rows(self, batches: list[States], n_rows: int) -> States:
+        features, masks = (np.concatenate(part) for part in zip(*batches, strict=True))
+        rows = self._rng.permutation(len(features))[:n_rows]
+        return features[rows], masks[rows]
+
+    def _nudged(self, mixture: Mixture) -> Mixture:
+        """A lone tree with some of its numeric thresholds moved at random."""
+        tree, (features, _) = mixture.forest, self._batches[-1]
+        nodes = tree.nodes.copy()
+        numeric = np.flatnonzero(~tree.is_leaf & (self._teacher.n_categories[nodes["feature"]] == 0))
+        if not len(numeric):
+            return mixture
+        moved = self._rng.permutation(numeric)[: self._rng.integers(1, 4)]
+        spreads = features.std(axis=0)[nodes["feature"][moved]] * 10 ** self._rng.uniform(-1.3, 0)
+        nodes["threshold"][moved] += self._rng.normal(0, spreads)
+        return Mixture.single(mixture.heads, replace(tree, nodes=nodes))
+
+    def _fit(self) -> Mixture:
+        """Boost the projected scores towards the teacher's probabilities."""
+        heads, encoder = self._teacher.heads, self._teacher.encoder
+        features, masks = self._some_rows(self._batches, ROWS_PER_FIT)
+        targets = self._teacher.decider.probabilities(features, masks)
+        if self.n_trees == 1 and self._rng.random() < 0.5:  # Another view of the teacher gives other trees to choose from.
+            targets = heads.one_hot(heads.argmax(targets))
+        # Without the columns that an initial policy adds, which the copy has to do without.
+        data = bin_features(features[:, : encoder.n_features], encoder.n_categories, _MAX_BINS, self._rng)
+        scores, trees = np.zeros(targets.shape), []
+        for _ in range(self.n_trees):
+            present = project(scores, masks, heads.offsets)
+            # A level that both policies rule out does not resist a change.
+            curvatures = (present > 0) | (targets > 0)
+            statistics = np.hstack([targets - present, curvatures, np.ones((len(targets), 1))], dtype=np.float32)
+            tree, leaves = grow_tree(data, statistics, self.shape)
+            scores += tree.values[leaves]
+            trees.append(tree)
+        return Mixture.single(heads, Forest.concatenate(trees))

@@ -1,0 +1,79 @@
+"""The methods by which either algorithm's policy is taken out."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sb3_boost.common.algorithm import ArrayAlgorithm
+from sb3_boost.common.archive import writing
+from sb3_boost.common.extras import require
+from sb3_boost.export.action_map import plot_actions
+from sb3_boost.export.c_source import to_c
+from sb3_boost.export.program import LinearRule, Program, TreeRule
+from sb3_boost.export.units import Units
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class ExportableAlgorithm(ArrayAlgorithm):
+    """An algorithm that can state its greedy policy as arrays."""
+
+    @abstractmethod
+    def _rule(self) -> TreeRule | LinearRule:
+        """The policy's arrays. Raises ValueError, naming the part, if Python code takes part in a decision."""
+
+    def _program(self) -> Program:
+        policy = self.policy
+        return Program(
+            policy.encoder, Units(policy.encoder, self.normalization), policy.heads, policy.needs_masks, self._rule()
+        )
+
+    def export(self, path: str | os.PathLike, prefix: str = "policy") -> None:
+        """
+        Write a program that chooses as ``predict(deterministic=True)`` does, from observations in the env's own units.
+
+        :param path: Ends in ``.c`` or ``.onnx``. An existing file is replaced only once the new one is complete.
+        :param prefix: For C, the start of every name that the file defines.
+        """
+        suffix = Path(path).suffix
+        if suffix == ".c":
+            content = to_c(self._program(), prefix).encode("ascii")
+        elif suffix == ".onnx":
+            require("onnx", "onnx")
+            from sb3_boost.export.onnx_graph import to_onnx
+
+            content = to_onnx(self._program())
+        else:
+            raise ValueError(f"'{path}' names no format. End it in .c or .onnx; to load the model again in Python, use save.")
+        with writing(path) as file:
+            file.write(content)
+
+    def plot_actions(
+        self,
+        x: str | int,
+        y: str | int,
+        *,
+        xlim: tuple[float, float] | None = None,
+        ylim: tuple[float, float] | None = None,
+        at: Mapping[str | int, float] | None = None,
+        step: int = 0,
+        action_names: Sequence[str] | None = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """
+        Draw the greedy action over two features, in the env's own units, with every action legal.
+
+        :param x: The name or the position of a feature.
+        :param y: Another.
+        :param xlim: The range of ``x``; by default, that of its space.
+        :param ylim: The range of ``y``.
+        :param at: Values for the other features. By default each is the value of its space that is nearest to 0.
+        :param step: For a policy with a horizon, the steps taken so far.
+        :param action_names: A name for each value of each entry of the action.
+        :param ax: Where to draw; by default, in a new pyplot figure.
+        """
+        units = Units(self.policy.encoder, self.normalization)
+        return plot_actions(self.policy, units, (x, y), (xlim, ylim), at or {}, step, action_names, ax)
