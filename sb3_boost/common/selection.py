@@ -155,7 +155,9 @@ class Selector:
             return "reward_threshold"
         if self._trial_progress.rose(candidate.returns) | self._training_progress.rose(training_returns):
             self._last_progress, self._iteration_at_progress = self.elapsed, iteration
-        stalled = self.elapsed - self._last_progress >= max(PATIENCE, self._last_progress)
+        # A threshold says that there is more to be had, so a plateau below it is endured for longer.
+        patience = PATIENCE if self.threshold is None else (self.end - self.start) / 4
+        stalled = self.elapsed - self._last_progress >= max(patience, self._last_progress)
         return "no_progress" if self.open_ended and stalled and iteration >= self._iteration_at_progress + 10 else None
 
     def choose(self, last: Decider, spend_all: bool) -> Decider:
