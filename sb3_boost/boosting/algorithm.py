@@ -193,7 +193,7 @@ class BoostedPolicyIteration(ExportableAlgorithm):
         :param max_leaves: Most leaves in a tree.
         :param n_trees: The number of trees.
         :param env: Where to play. By default the model's own, whose episodes then start afresh at the next ``learn``.
-        :param n_iterations: Most rounds of fitting and playing. They end once the copy's return matches the original's.
+        :param n_iterations: Most rounds of fitting and playing. They end early if every episode equals the original's best.
         :param n_eval_episodes: Episodes behind each measured return.
         :param max_episode_steps: Where an episode is cut. By default, at the env's registered limit; without one, after
             1,000 steps or the longest recent training episode.

@@ -27,10 +27,10 @@ from sb3_boost.trees import Forest, TreeShape, bin_features, grow_tree
 MAX_LEAVES, MAX_TREES, MAX_DEPTH = 4096, 10_000, 32
 #: Most states that one batch of episodes adds, and most that one fit sees.
 ROWS_PER_BATCH, ROWS_PER_FIT = 4000, 40_000
-#: A copy becomes the best once it has kept up for this many times ``n_eval_episodes``.
-RACE_LENGTH = 4
+#: In multiples of ``n_eval_episodes``: how long a copy must keep up to become the best, and be flawless to end the search.
+RACE_LENGTH, PROOF_LENGTH = 4, 12
 #: Per iteration, the variants of the best lone tree that are tried.
-N_NUDGES = 3
+N_NUDGES = 5
 _MAX_BINS, _MIN_LEAF, _L2 = 128, 4, 1.0
 
 #: Features and masks.
@@ -116,36 +116,38 @@ class Distiller:
         self._horizon = self.max_steps or max([self._collector.time_limit or DEFAULT_HORIZON, *lengths])
 
         original = self._play(Candidate(self._teacher.decider), self.n_episodes)
-        student.policy.decider = self._search(original).decider
+        student.policy.decider = self._search(max(original.returns)).decider
         # Played afresh: the returns that a copy was chosen by flatter it.
         small = self._play(Candidate(student.policy.decider), self.n_episodes)
         errors = [float(np.std(one.returns, ddof=1)) / math.sqrt(len(one.returns)) for one in (small, original)]
         return Distillation(small.mean, errors[0], original.mean, errors[1], len(small.returns), student.num_timesteps)
 
-    def _search(self, original: Candidate) -> Candidate:
-        best = self._play(Candidate(self._fit()), self.n_episodes)
-        for _ in range(self.n_iterations):
-            best = self._race(Candidate(self._fit()), best)
-            # A lone tree cannot imitate closely, and which of its mistakes matter shows only in its return.
-            for _ in range(N_NUDGES if self.n_trees == 1 else 0):
-                if not self._matches(best, original):
-                    best = self._race(Candidate(self._nudged(cast(Mixture, best.decider))), best)
-            if self._matches(best, original):
+    def _search(self, ceiling: float) -> Candidate:
+        best = self._play(Candidate(self._fit()), MIN_EPISODES)
+        # A lone tree cannot imitate closely, and which of its mistakes matter shows only in its return.
+        for nudges in ([False] + [True] * N_NUDGES * (self.n_trees == 1)) * self.n_iterations:
+            if self._is_flawless(best, ceiling):
                 break
+            best = self._race(Candidate(self._nudged(cast(Mixture, best.decider)) if nudges else self._fit()), best)
         return best
 
-    def _matches(self, candidate: Candidate, original: Candidate) -> bool:
-        return len(candidate.returns) >= RACE_LENGTH * self.n_episodes and candidate.lead_over(original, 0.5) >= 0
+    def _is_flawless(self, candidate: Candidate, ceiling: float) -> bool:
+        """Whether it reaches ``ceiling`` in so many episodes running that a rare failure would have shown."""
+        while min(candidate.returns) >= ceiling:
+            if len(candidate.returns) >= PROOF_LENGTH * self.n_episodes:
+                return True
+            self._play(candidate, len(candidate.returns) + self.n_episodes)
+        return False
 
     def _race(self, challenger: Candidate, holder: Candidate) -> Candidate:
         """Double the challenger's episodes for as long as it keeps up, and return the better."""
         if challenger.decider is holder.decider:
             return holder
-        n_episodes = MIN_EPISODES
+        n_episodes, finish = MIN_EPISODES, max(RACE_LENGTH * self.n_episodes, len(holder.returns))
         while self._play(challenger, n_episodes).mean >= self._play(holder, n_episodes).mean:
-            if n_episodes >= RACE_LENGTH * self.n_episodes:
+            if n_episodes >= finish:
                 return challenger
-            n_episodes = min(2 * len(challenger.returns), RACE_LENGTH * self.n_episodes)
+            n_episodes = min(2 * len(challenger.returns), finish)
         return holder
 
     def _play(self, candidate: Candidate, n_episodes: int) -> Candidate:

@@ -17,6 +17,9 @@ from sb3_boost.export.units import Units
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# The methods of a policy that an export stands in for.
+_DECIDING = ("predict", "prepare", "legal", "extend", "_decide")
+
 
 class ExportableAlgorithm(ArrayAlgorithm):
     """An algorithm that can state its greedy policy as arrays."""
@@ -26,7 +29,12 @@ class ExportableAlgorithm(ArrayAlgorithm):
         """The policy's arrays. Raises ValueError, naming the part, if Python code takes part in a decision."""
 
     def _program(self) -> Program:
-        policy = self.policy
+        policy, built_in = self.policy, self.policy_aliases["MlpPolicy"]
+        if changed := [name for name in _DECIDING if getattr(type(policy), name) is not getattr(built_in, name)]:
+            raise ValueError(
+                f"{type(policy).__name__} overrides {', '.join(changed)}, which is Python code that takes part in decisions. "
+                f"Move that logic into a wrapper of the env, and train a {built_in.__name__}."
+            )
         return Program(
             policy.encoder, Units(policy.encoder, self.normalization), policy.heads, policy.needs_masks, self._rule()
         )

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from sklearn.neighbors import KNeighborsRegressor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
-from sb3_boost import DMQ, BoostedPolicyIteration
+from sb3_boost import DMQ, BoostedPolicyIteration, TreePolicy
 from tests.export.runners import FLAGS, as_seen, random_linear, random_masks, random_rows, random_trees, run_c, run_onnx
 from tests.helpers import ALGORITHMS, vec
 from tests.toy_envs import Sign
@@ -104,6 +104,11 @@ def test_two_policies_share_a_program_and_call_no_library(tmp_path):
     assert [line.split()[-1].lstrip("_") for line in symbols.splitlines()] == ["first_predict", "second_predict"]
 
 
+class Mirrored(TreePolicy):
+    def extend(self, features, masks):
+        return -features
+
+
 @pytest.mark.parametrize("suffix", [".c", ".onnx"])
 @pytest.mark.parametrize(
     ("make", "message"),
@@ -115,6 +120,7 @@ def test_two_policies_share_a_program_and_call_no_library(tmp_path):
             ).learn(100),
             "weak_learner.*distill",
         ),
+        (lambda: BoostedPolicyIteration(Mirrored, Sign()), "Mirrored overrides extend"),
         (lambda: DMQ(Sign(), features=np.square, trial_interval=0).learn(1000), "features="),
         (lambda: BoostedPolicyIteration(VecFrameStack(VecNormalize(vec(Sign)), 2)).learn(100), "VecFrameStack"),
     ],
