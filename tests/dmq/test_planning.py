@@ -1,3 +1,5 @@
+import itertools
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -134,3 +136,21 @@ def test_recurring_states_are_told_apart_however_they_are_shown(horizon):
     model = DMQ(vec(lambda: FiniteMDPEnv(mdp, shown)), gamma=0.9, horizon=horizon, seed=0).learn()
     assert model.stop_reason == "explored"
     np.testing.assert_allclose(model.q_values(shown[0], 0), mdp.optimal_q_values(0.9, horizon)[0], atol=1e-2)
+
+
+def test_unlucky_first_rewards_do_not_write_off_the_best_action():
+    class Unlucky(gym.Wrapper):
+        """The first arm pays 0 and the second 1, both with noise. The second starts with three draws of -1.2."""
+
+        noise = itertools.cycle([-1.0, 1.0])
+        n_unlucky = 3
+
+        def step(self, action):
+            state, reward, *rest = self.env.step(action)
+            if action == 1 and self.n_unlucky:
+                self.n_unlucky -= 1
+                return state, -1.2, *rest
+            return state, reward + next(self.noise), *rest
+
+    bandit = Unlucky(FiniteMDPEnv(FiniteMDP(np.zeros((1, 2, 1)), [[0, 1]], [1])))
+    assert DMQ(bandit, horizon=1, n_steps=1, seed=1, trial_interval=0).learn(150).predict(0, episode_start=True)[0] == 1
