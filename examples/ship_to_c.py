@@ -3,8 +3,6 @@
 import subprocess
 from pathlib import Path
 
-import gymnasium as gym
-
 from sb3_boost import BoostedPolicyIteration
 
 MAIN = r"""
@@ -23,7 +21,7 @@ int main(void) {
 """
 
 model = BoostedPolicyIteration("CartPole-v1", feature_names=["position", "speed", "angle", "spin"], seed=0).learn()
-small = model.distill(max_leaves=4, env=gym.make_vec("CartPole-v1", 32))  # Faster to step than its own envs.
+small = model.distill(max_leaves=4)
 print(f"From {model.policy.n_trees} trees to one: {small.distillation}")
 print(small.rules(action_names=["push left", "push right"]))
 
