@@ -155,17 +155,6 @@ class Drift(gym.Env):
         return self.state, reward, False, False, {}
 
 
-def scaling():
-    print("| features, actions | microseconds per step over 5,000 steps |")
-    for size in [(10, 2), (100, 2), (1000, 2), (10, 20), (10, 200)]:
-        runs = []
-        for seed in SEEDS:
-            started = time.process_time()
-            DMQ(make_vec_env(lambda size=size: Drift(*size), 8), seed=seed, trial_interval=0).learn(5000)
-            runs.append([(time.process_time() - started) * 1e6 / 5000])
-        report(size, runs, ".0f")
-
-
 def long_run():
     print("| steps | microseconds per step | peak MB |")
     watch = Watch(lambda _: peak_megabytes(), 250_000)
@@ -175,7 +164,7 @@ def long_run():
 
 
 def main():
-    parts = {part.__name__: part for part in (hard, toy_text, control, scaling, long_run)}
+    parts = {part.__name__: part for part in (hard, toy_text, control, long_run)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=list(parts))
     names = parser.parse_args().parts

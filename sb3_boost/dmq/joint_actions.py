@@ -3,11 +3,22 @@
 import math
 
 import numpy as np
+from gymnasium import spaces
 
 from sb3_boost.common.actions import ActionHeads
 
 #: Most combinations. Each has its own weights and its own covariance.
 MAX_ACTIONS = 1024
+#: Most combinations of a grid that is coarsened because the usual one is past that limit.
+COARSE_ACTIONS = 128
+
+
+def default_levels(space: spaces.Space) -> int | None:
+    """The ``action_levels`` for a Box whose usual grid has too many combinations; otherwise None."""
+    if not isinstance(space, spaces.Box) or math.prod((sizes := ActionHeads(space).sizes).tolist()) <= MAX_ACTIONS:
+        return None
+    fitting = [levels for levels in range(3, sizes.max()) if math.prod(np.minimum(sizes, levels).tolist()) <= COARSE_ACTIONS]
+    return max(fitting, default=2)
 
 
 class JointActions:

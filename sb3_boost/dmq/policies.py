@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_boost.common.policies import ArrayPolicy, State
-from sb3_boost.dmq.joint_actions import JointActions, draw_best
+from sb3_boost.dmq.joint_actions import JointActions, default_levels, draw_best
 from sb3_boost.dmq.linear_q import LinearQ, check_weight_count
 from sb3_boost.linear.feature_maps import Basis, FeatureMap, Table, UserFeatures, checked_array
 
@@ -45,6 +45,7 @@ class LinearQPolicy(ArrayPolicy):
         horizon: int | None = None,
         features: Any = None,
     ):
+        action_levels = default_levels(action_space) if action_levels is None else action_levels
         super().__init__(observation_space, action_space, feature_names, action_levels)
         self.actions = JointActions(self.heads)
         self.horizon, self.features = horizon, features

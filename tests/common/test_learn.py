@@ -176,12 +176,10 @@ def test_learn_stops_at_a_confirmed_threshold(algorithm):
     assert model.stop_reason == "reward_threshold" and score(model, Sign) >= 9
 
 
-def test_a_threshold_in_other_units_is_ignored(algorithm, monkeypatch):
-    monkeypatch.setattr("sb3_boost.common.selection.PATIENCE", 5000)
-    model = algorithm(
-        vec(lambda: gym.wrappers.TransformReward(registered_sign(9.0), lambda reward: 100 * reward)), seed=0
-    ).learn()
-    assert model.stop_reason in ("no_progress", "explored") and sign_accuracy(model) > 0.95
+def test_a_threshold_in_other_units_is_ignored(algorithm):
+    model = algorithm(vec(lambda: gym.wrappers.TransformReward(registered_sign(9.0), lambda reward: 100 * reward)), seed=0)
+    model.max_timesteps = 7000
+    assert model.learn().stop_reason == "max_timesteps" and sign_accuracy(model) > 0.95
 
 
 def test_learn_stops_at_its_cap(algorithm):

@@ -38,6 +38,12 @@ def test_without_evidence_against_it_the_last_iterate_stays():
     assert model.policy.decider.forest.nodes["threshold"][0] == model._n_updates * 1e-9
 
 
+def test_learn_stops_when_progress_has_ended(monkeypatch):
+    monkeypatch.setattr("sb3_boost.common.selection.PATIENCE", 5000)
+    model = scripted(lambda t: 0.5 if t < 20 else 0.0).learn()
+    assert model.stop_reason == "no_progress" and sign_accuracy(model) == 1 and model.num_timesteps < 50_000
+
+
 def test_trials_can_be_switched_off():
     assert sign_accuracy(scripted(lambda t: 0.0 if t == 4 else 0.5, trial_interval=0).learn(12_000)) < 0.8
 

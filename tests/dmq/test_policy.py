@@ -148,3 +148,11 @@ def test_a_q_that_is_linear_in_a_users_features_is_found(explorer):
     env = OneStep(spaces.Box(-1, 1, (1,)), spaces.Discrete(2), lambda state, action: (2 * action - 1) * state[0] ** 3)
     model = DMQ(env, features=lambda states: states**3, horizon=1, explorer=explorer, seed=0).learn(500)
     assert model.q_values([0.5], 0) == pytest.approx([-0.125, 0.125], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("space", "sizes"),
+    [(spaces.Box(0, 90, (3,), np.int16), [5] * 3), (spaces.Box(0, 1, (4,)), [5] * 4), (spaces.Box(0, 1, (6,)), [2] * 6)],
+)
+def test_a_default_grid_with_too_many_combinations_is_coarsened(space, sizes):
+    assert DMQ(OneStep(spaces.Discrete(2), space)).policy.heads.sizes.tolist() == sizes
