@@ -6,7 +6,6 @@ Online Learning"): a copy's own mistakes lead it to states that the original nev
 """
 
 import copy
-import math
 from dataclasses import replace
 from typing import NamedTuple, TypeVar, cast
 
@@ -19,7 +18,7 @@ from sb3_boost.boosting.simplex import project
 from sb3_boost.common import normalization
 from sb3_boost.common.algorithm import ArrayAlgorithm
 from sb3_boost.common.collector import Collector
-from sb3_boost.common.selection import DEFAULT_HORIZON, MIN_EPISODES, Candidate
+from sb3_boost.common.selection import DEFAULT_HORIZON, MIN_EPISODES, Candidate, mean_and_error
 from sb3_boost.common.settings import check_integer
 from sb3_boost.common.vec_env import AnyEnv
 from sb3_boost.trees import Forest, TreeShape, bin_features, grow_tree
@@ -119,8 +118,8 @@ class Distiller:
         student.policy.decider = self._search(max(original.returns)).decider
         # Played afresh: the returns that a copy was chosen by flatter it.
         small = self._play(Candidate(student.policy.decider), self.n_episodes)
-        errors = [float(np.std(one.returns, ddof=1)) / math.sqrt(len(one.returns)) for one in (small, original)]
-        return Distillation(small.mean, errors[0], original.mean, errors[1], len(small.returns), student.num_timesteps)
+        measured = *mean_and_error(small.returns), *mean_and_error(original.returns)
+        return Distillation(*measured, len(small.returns), student.num_timesteps)
 
     def _search(self, ceiling: float) -> Candidate:
         best = self._play(Candidate(self._fit()), MIN_EPISODES)

@@ -25,7 +25,8 @@ DEFAULT_HORIZON = 1000
 FIRST_TRIAL, PATIENCE = 4096, 100_000
 
 
-def _mean_and_error(returns: list[float]) -> tuple[float, float]:
+def mean_and_error(returns: list[float]) -> tuple[float, float]:
+    """The mean and its standard error, which is infinite for a single return."""
     return float(np.mean(returns)), float(np.std(returns, ddof=1)) / math.sqrt(len(returns)) if len(returns) > 1 else math.inf
 
 
@@ -53,7 +54,7 @@ class Candidate:
         """By how much its mean is higher, less ``n_errors`` standard errors of the difference."""
         if min(len(self.returns), len(other.returns)) < MIN_EPISODES:
             return -math.inf
-        (mine, my_error), (theirs, their_error) = _mean_and_error(self.returns), _mean_and_error(other.returns)
+        (mine, my_error), (theirs, their_error) = mean_and_error(self.returns), mean_and_error(other.returns)
         return mine - theirs - n_errors * math.hypot(my_error, their_error)
 
 
@@ -66,7 +67,7 @@ class Progress:
     def rose(self, returns: list[float]) -> bool:
         if len(returns) < MIN_EPISODES:
             return False
-        mean, error = _mean_and_error(returns)
+        mean, error = mean_and_error(returns)
         if math.isnan(self.first):
             self.first = self.record = mean
         if mean - 2 * error <= self.record + 0.01 * (self.record - self.first):
@@ -225,7 +226,7 @@ class Selector:
     def _confirms(self, candidate: Candidate) -> bool:
         if self.threshold is None or len(candidate.returns) < CONFIRMING_EPISODES:
             return False
-        mean, error = _mean_and_error(candidate.returns)
+        mean, error = mean_and_error(candidate.returns)
         return mean - 3 * error >= self.threshold
 
     def _play_round(self, candidate: Candidate) -> None:
