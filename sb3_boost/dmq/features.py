@@ -13,6 +13,7 @@ from sb3_boost.dmq.linear_q import MAX_WEIGHTS, check_weight_count
 from sb3_boost.dmq.transitions import END, Transitions
 from sb3_boost.linear.basis_fitting import SAMPLE_SIZE, linear_basis, predicts_better, with_bumps, with_spikes
 from sb3_boost.linear.feature_maps import MAX_CELLS, Basis, FeatureMap, Table, UserFeatures
+from sb3_boost.linear.sketched_ridge import MAX_EXACT_FEATURES, principal_directions
 
 #: Most combinations of several categorical columns that get a table.
 MAX_JOINT_CELLS = 4096
@@ -36,6 +37,12 @@ def check_features(features: Any) -> Any:
             f"not {features!r}."
         )
     return features
+
+
+def needs_sketch(basis: Basis, data: Transitions) -> bool:
+    """Whether the basis is wide and dense, and the states seldom recur. Where they do, the oracle must tell them all apart."""
+    is_wide = len(basis.center) + len(basis.indicators) > MAX_EXACT_FEATURES
+    return bool(is_wide and basis.constant and data.counts.sum() < RECURRING * len(data.states))
 
 
 def _is_unfitted(features: Any) -> bool:
@@ -107,5 +114,9 @@ class FeatureChooser:
         columns = rng.permutation(following.shape[1])[:TESTED_COLUMNS]
         rewards = data.rewards[rows] + np.sqrt(data.reward_variances[rows]) * rng.standard_normal(len(rows))
         targets = np.column_stack([rewards, ended, following[:, columns]])
+        if needs_sketch(plain, data):  # Bumps are of use only if the states lie close to a few directions.
+            points = (states - plain.center) / plain.scale
+            states = points @ principal_directions(points)
+            plain = Basis.affine(np.zeros(states.shape[1]), np.ones(states.shape[1]))
         richer = with_bumps(plain, states, min(MAX_BUMPS // 4, len(rows) // (4 * STEPS_PER_BUMP * len(tested))), rng)
         return predicts_better(richer, plain, states, tested.searchsorted(data.actions[rows]), targets)

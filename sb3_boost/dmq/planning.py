@@ -1,17 +1,21 @@
 """Least-squares value iteration on stored transitions, once as they are and once in hope of what the oracle flags."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from sb3_boost._jit import kernel
 from sb3_boost.dmq.explorer import Problem
+from sb3_boost.dmq.features import needs_sketch
 from sb3_boost.dmq.linear_q import LinearQ
 from sb3_boost.dmq.transitions import Transitions
 from sb3_boost.linear.feature_maps import Basis, FeatureMap
 from sb3_boost.linear.matrices import Matrix, mean_square_norm, weighted_sums
 from sb3_boost.linear.ridge import Ridge, make_ridge
+from sb3_boost.linear.sketched_ridge import SketchedRidge
 
 #: A difference above this says that a pair is not backed by even one sample.
 UNSEEN = 1.5
@@ -104,7 +108,9 @@ def make_plan(data: Transitions, feature_map: FeatureMap, problem: Problem, prec
     features = feature_map(data.states)
     n_bumps = len(feature_map.bump_centers) if isinstance(feature_map, Basis) else 0
     overlap = n_bumps and features[:, -n_bumps:].sum() > 2 * len(data.states)
-    penalty = (SMOOTH_PENALTY if overlap else PENALTY) * mean_square_norm(features)
+    sketched = isinstance(feature_map, Basis) and needs_sketch(feature_map, data)
+    penalty = (SMOOTH_PENALTY if overlap or sketched else PENALTY) * mean_square_norm(features)
+    regression = partial(SketchedRidge if sketched else make_ridge, penalty=penalty, n_alike=n_levels)
 
     # The last axis holds the estimate and the hope. The extra row of values is that of END.
     values, (targets, residuals, novelty) = np.zeros((len(data.states) + 1, 2)), np.zeros((3, len(data)))
@@ -114,7 +120,7 @@ def make_plan(data: Transitions, feature_map: FeatureMap, problem: Problem, prec
     for index in reversed(np.flatnonzero(np.diff(edges)).tolist()):
         floor, top = min(data.rewards.min(), 0) * to_go[index], max(data.rewards.max(), 0) * to_go[index]
         bounds = floor, np.array([top, optimism.ceilings[index]])
-        level = _Level(data, features, slice(*edges[index : index + 2]), penalty, n_levels, optimism, bounds)
+        level = _Level(data, features, slice(*edges[index : index + 2]), regression, optimism, bounds)
         if last is not None and not problem.horizon:
             level.resume(values, last)
         level.prepare(values, n_bumps)
@@ -157,17 +163,16 @@ class _Level:
         data: Transitions,
         features: Matrix,
         states: slice,
-        penalty: float,
-        n_levels: int,
+        regression: Callable[..., Ridge],
         optimism: Optimism,
         bounds: tuple[float, np.ndarray],
     ):
         self.data, self.states, self.bounds = data, states, bounds
-        self.features = features if n_levels == 1 else features[states]
+        self.features = features if states.stop - states.start == features.shape[0] else features[states]
         self.rows = slice(*data.sources.searchsorted([states.start, states.stop]))
         self.shape = (states.stop - states.start, data.n_actions)
         self.pairs = (data.sources[self.rows] - states.start) * data.n_actions + data.actions[self.rows]
-        self.ridge = make_ridge(self.features, self._sum_per_pair(1.0), penalty, n_levels)
+        self.ridge = regression(self.features, self._sum_per_pair(1.0))
 
         differences, legal = self.ridge.differences(self.features), data.legal[states].copy()
         self.novelty = differences.ravel()[self.pairs]

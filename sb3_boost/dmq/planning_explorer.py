@@ -5,12 +5,13 @@ from collections import Counter
 import numpy as np
 
 from sb3_boost.common.collector import Collector
+from sb3_boost.common.fingerprints import fingerprints
 from sb3_boost.common.settings import check_integer, check_real
 from sb3_boost.dmq.explorer import Explorer, Problem
 from sb3_boost.dmq.joint_actions import draw_best
 from sb3_boost.dmq.linear_q import LinearQ
 from sb3_boost.dmq.planning import UNSEEN, Plan, make_plan
-from sb3_boost.dmq.transitions import Transitions, fingerprints
+from sb3_boost.dmq.transitions import Transitions
 
 #: A plan is followed for at least this many steps, and for this share of the stored transitions, which is what it cost.
 #: With a horizon a plan is one sweep, and cheaper.

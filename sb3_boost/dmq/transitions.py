@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sb3_boost._jit import kernel
 from sb3_boost.common.collector import Step
+from sb3_boost.common.fingerprints import fingerprints, observation_fingerprints
 
 #: Most numbers in the stored states and in what planning holds for each of them.
 MAX_NUMBERS = 2**25
@@ -89,7 +89,7 @@ class Transitions:
 
     def distinct_observations(self) -> np.ndarray:
         """The index of one state for each observation, whatever its level and mask."""
-        keys = fingerprints(self.states, np.ones((len(self.states), 0), bool), np.zeros_like(self.levels))
+        keys = observation_fingerprints(self.states)
         return np.sort(np.unique(keys, return_index=True)[1])
 
     def look_deterministic(self) -> bool:
@@ -148,28 +148,3 @@ def thin(counts: np.ndarray, priorities: np.ndarray, n_kept: int, rng: np.random
         counts[kept].astype(np.int64) - 1, np.clip((probabilities - least[kept]) / (1 - least[kept]), 0, 1)
     )
     return thinned
-
-
-@kernel
-def fingerprints(states: np.ndarray, legal: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """A 64-bit hash of each state. Among 100,000 states, the chance that any two share one is 3 in 10¹⁰."""
-    keys, bits = np.empty(len(states), np.uint64), states.view(np.uint64)
-    for row in range(len(states)):
-        key = _mix(np.uint64(1), np.uint64(levels[row]))
-        for column in range(states.shape[1]):
-            if states[row, column] != 0:
-                key = _mix(_mix(key, np.uint64(column)), bits[row, column])
-        for action in range(legal.shape[1]):
-            if not legal[row, action]:
-                key = _mix(key, np.uint64(states.shape[1] + action))
-        keys[row] = key
-    return keys
-
-
-@kernel
-def _mix(key: np.uint64, value: np.uint64) -> np.uint64:
-    """The SplitMix64 finaliser."""
-    key = (key ^ value) + np.uint64(0x9E3779B97F4A7C15)
-    key = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    key = (key ^ (key >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return key ^ (key >> np.uint64(31))

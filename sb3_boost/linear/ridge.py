@@ -63,7 +63,7 @@ def make_ridge(features: Matrix, counts: np.ndarray, penalty: float, n_alike: in
     """
     if has_disjoint_columns(features):
         return _DiagonalRidge(sparse.csr_array(features) if isinstance(features, np.ndarray) else features, counts, penalty)
-    return _DenseRidge(features, counts, penalty, n_alike)
+    return DenseRidge(features, counts, penalty, n_alike)
 
 
 class _DiagonalRidge(Ridge):
@@ -79,7 +79,9 @@ class _DiagonalRidge(Ridge):
         return weighted_sums(features**2, self._inverse[None], np.zeros(features.shape[0], np.int64))
 
 
-class _DenseRidge(Ridge):
+class DenseRidge(Ridge):
+    """With a full covariance of the features that occur."""
+
     def __init__(self, features: Matrix, counts: np.ndarray, penalty: float, n_alike: int):
         self._n_features, self._columns, self._penalty = features.shape[1], occurring_columns(features), penalty
         self._absent = np.setdiff1d(np.arange(self._n_features), self._columns)
@@ -117,9 +119,19 @@ class _DenseRidge(Ridge):
         return ridge
 
     def solve(self, sums: np.ndarray) -> np.ndarray:
-        roots, weights = self._roots_by_target, np.zeros((self._n_features, *sums.shape[1:]))
-        weights[self._columns] = (self._moments(sums)[:, :, None] @ roots.mT @ roots)[:, :, 0].transpose(2, 0, 1)
+        weights = np.zeros((self._n_features, *sums.shape[1:]))
+        weights[self._columns] = self._divide(self._moments(sums))
         return weights
+
+    def divide(self, vectors: np.ndarray) -> np.ndarray:
+        """Σ_a⁻¹ times each vector, for vectors of the shape (n_features, n_actions, n_targets)."""
+        quotients = vectors / self._penalty
+        quotients[self._columns] = self._divide(vectors[self._columns].transpose(1, 2, 0))
+        return quotients
+
+    def _divide(self, moments: np.ndarray) -> np.ndarray:
+        roots = self._roots_by_target
+        return (moments[:, :, None] @ roots.mT @ roots)[:, :, 0].transpose(2, 0, 1)
 
     def _moments(self, sums: np.ndarray) -> np.ndarray:
         return (sums.reshape(len(sums), -1).T @ self._features).reshape(*sums.shape[1:], -1)

@@ -160,3 +160,20 @@ def test_unlucky_first_rewards_do_not_write_off_the_best_action():
 
     bandit = Unlucky(FiniteMDPEnv(FiniteMDP(np.zeros((1, 2, 1)), [[0, 1]], [1])))
     assert DMQ(bandit, horizon=1, n_steps=1, seed=1, trial_interval=0).learn(150).predict(0, episode_start=True)[0] == 1
+
+
+class WideSign(Sign):
+    """The first feature is among 399 of noise."""
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = spaces.Box(-1, 1, (400,), np.float32)
+
+    def observe(self):
+        self.state = self.np_random.uniform(-1, 1, 400).astype(np.float32)
+        return self.state
+
+
+def test_wide_dense_observations_are_learned_without_their_covariance(monkeypatch):
+    monkeypatch.setattr("sb3_boost.linear.ridge.MAX_DENSE_FEATURES", 256)
+    assert score(DMQ(vec(WideSign), seed=0, gamma=0.5, trial_interval=0).learn(8000), WideSign) >= 8.5

@@ -5,6 +5,7 @@ from sklearn.linear_model import Ridge
 
 from sb3_boost.linear.matrices import weighted_sums
 from sb3_boost.linear.ridge import make_ridge
+from sb3_boost.linear.sketched_ridge import SketchedRidge
 
 
 @pytest.mark.parametrize("as_matrix", [np.asarray, sparse.csr_array])
@@ -21,6 +22,23 @@ def test_it_matches_scikit_learn_and_the_explicit_inverse(as_matrix, one_hot):
         np.testing.assert_allclose(weights[:, action], expected.T, atol=1e-10)
         inverse = np.linalg.inv(features.T * weight @ features + 0.3 * np.eye(6))
         np.testing.assert_allclose(differences[:, action], np.diag(new @ inverse @ new.T))
+
+
+@pytest.mark.parametrize("rank", [20, 300])
+def test_the_sketch_is_close_to_the_exact_regression(rank):
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(3050, rank)) @ np.linalg.qr(rng.normal(size=(300, rank)))[0].T
+    features, new = features[50:], features[:50]
+    counts = np.eye(2)[rng.integers(2, size=3000)]
+    sums = counts[:, :, None] * (features @ rng.normal(size=(300, 2)) + rng.normal(size=(3000, 2)))[:, None]
+    exact, sketch = make_ridge(features, counts, 1.0), SketchedRidge(features, counts, 1.0)
+    for _ in range(12):  # Later solves carry on from the first, also when the targets change.
+        weights = sketch.solve(sums)
+    np.testing.assert_allclose(weights, exact.solve(sums), atol=0.01)
+    for _ in range(30):
+        weights = sketch.solve(-sums)
+    np.testing.assert_allclose(weights, exact.solve(-sums), atol=0.02)
+    np.testing.assert_allclose(sketch.differences(new), exact.differences(new), rtol=1e-6 if rank == 20 else 0.35)
 
 
 def test_smoothing_shrinks_a_target_of_noise_and_spares_one_of_signal():
