@@ -42,6 +42,7 @@ class Batch(NamedTuple):
     :param values: An estimate of its Q-value, or of its advantage.
     :param weight: Turns a mean over the rows into an expectation under d^π.
     :param n_parts: How many independent datasets the rows make up, interleaved.
+    :param smooth_basis: Smooth functions of each state, with values from -1 to 1, if the sampler has such.
     """
 
     features: np.ndarray
@@ -51,6 +52,7 @@ class Batch(NamedTuple):
     values: np.ndarray
     weight: float = 1.0
     n_parts: int = 1
+    smooth_basis: np.ndarray | None = None
 
     def gains(self) -> np.ndarray:
         """Q̂ (Algorithm 3, line 4): the value over the probability for the action that was tried, and zero for the others."""

@@ -11,16 +11,18 @@ from sb3_boost.trees import Forest, TreeShape, bin_features, grow_tree, sum_by_n
 
 MAX_BINS = 32
 #: The share of the columns that a tree may split, and of its Newton step that it takes.
-COLUMN_SHARE, SHRINKAGE = 0.7, 0.2
+COLUMN_SHARE, SHRINKAGE = 0.7, 0.33
 #: As shares of the batch: the penalty on leaf values, and the smallest leaf.
-L2_SHARE, LEAF_SHARE = 0.01, 0.003
+L2_SHARE, LEAF_SHARE = 0.003, 0.003
 #: The most that the trust region may enlarge an iteration's trees.
-MAX_STEP = 4.0
+MAX_STEP = 3.0
 #: Advantages are measured against the largest recent spread, which fades at this rate per iteration.
 #: When a solved task leaves only noise, the steps then shrink.
 SPREAD_MEMORY = 0.9
 #: An old tree suits the present gains less than a new one, so this many are refitted in place of each.
 REFITS_PER_ROUND = 3
+#: The weight of the smoothed gradient beside the raw one, and its ridge penalty per √row.
+SMOOTH_WEIGHT, SMOOTH_PENALTY = 1.5, 0.77
 
 
 class NewtonBooster(Booster):
@@ -34,7 +36,7 @@ class NewtonBooster(Booster):
         A column with many categories may add one tree beyond that, its table.
     """
 
-    def __init__(self, n_rounds: int = 12, max_depth: int = 5, max_kl: float = 0.03, max_trees: int = 1024):
+    def __init__(self, n_rounds: int = 9, max_depth: int = 5, max_kl: float = 0.03, max_trees: int = 1024):
         self.n_rounds = check_integer("n_rounds", n_rounds, 1)
         self.max_depth = check_integer("max_depth", max_depth, 1, 12)
         self.max_kl = check_real("max_kl", max_kl, 0, closed="()")
@@ -80,7 +82,7 @@ class NewtonBooster(Booster):
             allowed = np.less(rng.random(n_features), COLUMN_SHARE)
             allowed[np.argmax(rng.random(n_features) * (data.n_bins > 1))] = True
             tree, leaves = grow_tree(data, fit.statistics, shape, np.flatnonzero(allowed))
-            fit.take(tree.values, leaves)
+            fit.take(tree.values, leaves, SHRINKAGE)
             trees.append(tree)
         return Forest.concatenate(trees)
 
@@ -93,7 +95,7 @@ class NewtonBooster(Booster):
             sums = sum_by_node(fit.statistics, leaves, stop - start)
             changes.append((sums[:, :n_levels] / (sums[:, n_levels:-1] + fit.l2)).astype(np.float32))
             nodes.append(np.arange(start, stop))
-            fit.take(changes[-1], leaves)
+            fit.take(changes[-1], leaves, SHRINKAGE)
         return np.concatenate(nodes), np.vstack(changes)
 
     def _step(self, fit: "_Regression", batch: Batch, context: Context) -> np.ndarray:
@@ -121,22 +123,32 @@ class _Regression:
         self.prediction = np.zeros(batch.chosen.shape, np.float32)
         self._centred = (batch.chosen - batch.behaviour).astype(np.float32)
         columns = [self._centred * self.residual[:, None], batch.behaviour * (1 - batch.behaviour), np.ones((n_rows, 1))]
-        self.statistics = np.hstack(columns, dtype=np.float32)
+        self._offset = np.zeros_like(self._centred)
+        if batch.smooth_basis is not None:
+            # With a smoothed copy added to the gradient, a leaf of few rows learns from the states around it too.
+            self._offset = SMOOTH_WEIGHT * _smoothed(columns[0], batch.smooth_basis)
+        self.statistics = np.hstack([columns[0] + self._offset, *columns[1:]], dtype=np.float32)
 
-    def take(self, values: np.ndarray, leaves: np.ndarray) -> None:
-        """Add a shrunk tree to the prediction."""
-        _take(values * np.float32(SHRINKAGE), leaves, self._centred, self.prediction, self.residual, self.statistics)
+    def take(self, values: np.ndarray, leaves: np.ndarray, share: float) -> None:
+        """Add a share of a tree to the prediction."""
+        _take(values * np.float32(share), leaves, self._centred, self._offset, self.prediction, self.residual, self.statistics)
 
     def take_table(self, categories: np.ndarray, n_categories: int) -> np.ndarray:
         """Fit a row per category, add it to the prediction, and return it: zero if they differ by no more than noise."""
-        gradients = sum_by_node(self.statistics, categories, n_categories)[:, : self._n_levels]
+        gradients = sum_by_node(self._centred * self.residual[:, None], categories, n_categories)
         curvatures = sum_by_node(self._centred**2, categories, n_categories)
         # Empirical Bayes: E[G²] = noise H + signal H², and the best penalty is noise / signal.
         noise = self.residual.var()
         signal = max((gradients**2).sum() - noise * curvatures.sum(), 0) / max((curvatures**2).sum(), 1e-12)
         table = (signal * gradients / (signal * curvatures + noise + 1e-12)).astype(np.float32)
-        _take(table, categories, self._centred, self.prediction, self.residual, self.statistics)
+        self.take(table, categories, 1.0)
         return table
+
+
+def _smoothed(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """The ridge fit of each column on ``basis``."""
+    gram = basis.T @ basis + SMOOTH_PENALTY * np.sqrt(len(basis)) * np.eye(basis.shape[1])
+    return basis @ np.linalg.solve(gram, basis.T @ values).astype(np.float32)
 
 
 @kernel
@@ -144,6 +156,7 @@ def _take(
     values: np.ndarray,
     leaves: np.ndarray,
     centred: np.ndarray,
+    offset: np.ndarray,
     prediction: np.ndarray,
     residual: np.ndarray,
     statistics: np.ndarray,
@@ -155,4 +168,4 @@ def _take(
             left -= values[leaves[row], level] * centred[row, level]
         residual[row] = left
         for level in range(centred.shape[1]):
-            statistics[row, level] = left * centred[row, level]
+            statistics[row, level] = left * centred[row, level] + offset[row, level]

@@ -27,18 +27,19 @@ class CategoryNovelty:
             else least
         )
 
-    def update(self, window: Window) -> None:
-        """Count the newest stretch, and give every step a bonus for the novelty of the state that it reached."""
-        if not self._visits:
-            return
-        newest = window.stretches[-1]
+    def count(self, states: np.ndarray) -> None:
+        """Take note of a visit to each."""
         for column, visits in self._visits.items():
-            visits += np.bincount(newest.states[: len(newest), column].astype(int), minlength=len(visits))
-        reached = [self._novelty(stretch.states)[stretch.following] for stretch in window.stretches]
+            visits += np.bincount(states[:, column].astype(int), minlength=len(visits))
+
+    def bonus(self, window: Window) -> float | np.ndarray:
+        """For each row, a reward for the novelty of the state that it reached."""
+        if not self._visits:
+            return 0.0
+        valid = window["valid"]
+        novelty = self._novelty(window["states"])[np.arange(len(valid)) + window["to_next_state"]]
         # In the rewards' own unit, and centred, so that it is no reason to prolong an episode or to end it.
-        unit, usual = window.gather(lambda stretch: stretch.rewards.ravel()).std() or 1.0, np.concatenate(reached).mean()
-        for stretch, novelty in zip(window.stretches, reached, strict=True):
-            stretch.bonus = unit * (novelty - usual) * stretch.goes_on
+        return (window["rewards"][valid].std() or 1.0) * (novelty - novelty[valid].mean()) * window["goes_on"]
 
     def _novelty(self, features: np.ndarray) -> np.ndarray:
         return np.min([visits[features[:, column].astype(int)] for column, visits in self._visits.items()], axis=0) ** -0.5

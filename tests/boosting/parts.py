@@ -6,6 +6,7 @@ from stable_baselines3.common.logger import Logger
 
 from sb3_boost.boosting.interfaces import Context
 from sb3_boost.common.actions import ActionHeads
+from sb3_boost.common.collector import Step
 from sb3_boost.trees.building import interval_tree
 
 
@@ -14,6 +15,17 @@ def context_for(action_space, n_features=1, iteration=1, gamma=0.9, seed=0):
     return Context(
         ActionHeads(space), np.zeros(n_features, int), gamma, iteration, np.random.default_rng(seed), Logger(None, [])
     )
+
+
+def steps_of(states, rewards, next_states, terminated=None, done=None):
+    """Steps with one feature and two actions, from arrays of the shape (n_times, n_envs)."""
+    legal, choices, never = (
+        np.ones((*rewards.shape, 2), bool),
+        np.zeros((*rewards.shape, 1), int),
+        np.zeros(rewards.shape, bool),
+    )
+    terminated, done = (never if flags is None else flags for flags in (terminated, done))
+    return Step(states[..., None], legal, choices, rewards, next_states[..., None], legal, terminated, done, ~never)
 
 
 def table_tree(table):

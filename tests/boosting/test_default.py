@@ -53,8 +53,9 @@ def test_at_the_cap_the_trees_stay_and_their_leaves_learn_on():
     assert sign_accuracy(model) < 0.1
 
 
-def test_without_any_reward_the_policy_stays_uniform():
-    model = BoostedPolicyIteration(vec(lambda: TransformReward(Sign(), lambda _: 0.0)), seed=0).learn(2000)
+def test_without_any_reward_or_bonus_the_policy_stays_uniform():
+    env = vec(lambda: TransformReward(Sign(), lambda _: 0.0))
+    model = BoostedPolicyIteration(env, sampler_kwargs={"bonus": 0}, seed=0).learn(2000)
     assert model.policy.n_trees == 0
     np.testing.assert_array_equal(model.action_probabilities(SIGN_STATES), 0.5)
 
