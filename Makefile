@@ -25,6 +25,7 @@ docs: .venv/installed
 	$(BIN)/sphinx-build --fail-on-warning docs site
 
 race: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[sbx]"
 	$(BIN)/python benchmarks/race.py
 
 # PyTorch goes first, so that nothing else pulls in another release.

@@ -1,5 +1,5 @@
 """
-Race to a return threshold against SB3's PPO and DQN, each with the settings and the budget of its zoo config.
+Race to a return threshold against PPO, DQN and SAC of SB3 and of SBX, each with the settings and the budget of its zoo config.
 
 Finished runs are kept in --out, so the race can be interrupted, or run a part at a time.
 """
@@ -26,6 +26,8 @@ class Course(NamedTuple):
     screen: float
     #: Steps between evaluations, until a tenth of the steps so far is more.
     interval: int
+    #: Where a run is given up.
+    max_seconds: float = 30
 
 
 COURSES = {
@@ -33,9 +35,12 @@ COURSES = {
     "Acrobot-v1": Course(-100, -130, 1000),
     "Pendulum-v1": Course(-200, -400, 1000),
     "MountainCar-v0": Course(-110, -140, 2000),
-    "LunarLander-v3": Course(200, 120, 10_000),
+    "LunarLander-v3": Course(200, 120, 10_000, max_seconds=120),
 }
-LABELS = {"boost": "Boosting", "dmq": "DMQ", "ppo": "PPO", "dqn": "DQN"}
+LABELS = {"boost": "Boosting", "dmq": "DMQ", "ppo": "PPO", "dqn": "DQN", "sac": "SAC"}
+LABELS |= {f"sbx_{name}": f"SBX {LABELS[name]}" for name in ("ppo", "dqn", "sac")}
+#: Boosting runs on its defaults, whatever its zoo config tunes for the final return.
+UNTUNED = dict.fromkeys(["booster_kwargs", "sampler_kwargs", "gamma", "gae_lambda", "action_levels"])
 COLUMNS = ("algorithm", "solved", "steps to solve", "seconds to solve", "in the env")
 #: Lower seeds are for tuning.
 FIRST_SEED = 1000
@@ -50,9 +55,10 @@ def race(env_id: str, arguments: argparse.Namespace) -> Comparison:
         seeds=range(FIRST_SEED, FIRST_SEED + arguments.seeds),
         steps=arguments.steps,
         out=arguments.out / env_id,
+        settings={"boost": UNTUNED} if "boost" in arguments.algos else {},
         threshold=course.threshold,
         stop_at_threshold=True,
-        max_seconds=arguments.max_seconds,
+        max_seconds=arguments.max_seconds or course.max_seconds,
         eval_interval=course.interval,
         eval_growth=0.1,
         screen=course.screen,
@@ -60,19 +66,18 @@ def race(env_id: str, arguments: argparse.Namespace) -> Comparison:
     )
 
 
-def tabulate(results: list[Comparison], max_seconds: float | None) -> str:
+def tabulate(results: list[Comparison]) -> str:
     rows, notes = [], []
     for result in results:
         task = f"{result.task.name} to {result.rules.threshold:g}"
         rows += [{"task": task} | {key: result.summary(name)[key] for key in COLUMNS} for name in result.runs]
         notes += [f"- {name} cannot take {result.task.name}." for name in result.skipped]
         notes += [f"- {name} raised an error on {result.task.name}, seed {seed}." for name, seed in result.failures]
-    limit = f" or {max_seconds:g} s" if max_seconds else ""
-    method = f"Medians over seeds, with the range in brackets. A run is unsolved if it used up its budget of steps{limit}."
+    method = "Medians over seeds, with the range in brackets. A run is unsolved if it used up its steps or its time."
     return "\n\n".join(filter(None, [markdown_table(rows), method, "\n".join(notes)]))
 
 
-def draw(results: list[Comparison], max_seconds: float | None, path: Path) -> None:
+def draw(results: list[Comparison], path: Path) -> None:
     n_rows = [max(len(result.runs), 1) for result in results]
     figure = Figure(figsize=(8.5, 1.35 + 0.235 * sum(n_rows) + 0.08 * len(results)), layout="constrained")
     panels = figure.subplots(len(results), squeeze=False, sharex=True, height_ratios=n_rows)[:, 0]
@@ -94,8 +99,7 @@ def draw(results: list[Comparison], max_seconds: float | None, path: Path) -> No
     panels[-1].tick_params(which="minor", labelbottom=False)
     figure.align_ylabels()
     figure.suptitle("Training time to solve each task, on one CPU core (log scale)", weight="bold")
-    unsolved = f"unsolved when its steps{f' or {max_seconds:g} s' if max_seconds else ''} ran out"
-    keys = {"one seed": "o", "median": "|", unsolved: "x"}
+    keys = {"one seed": "o", "median": "|", "unsolved when its steps or its time ran out": "x"}
     handles = [
         Line2D([], [], color="0.3", marker=marker, ls="", ms=11 if marker == "|" else 5, mew=1.5, label=label)
         for label, marker in keys.items()
@@ -125,16 +129,16 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--algos", nargs="+", default=list(LABELS), choices=list(LABELS))
     parser.add_argument("--seeds", type=int, default=5, help=f"how many, from {FIRST_SEED} on")
     parser.add_argument("--jobs", type=int, default=1, help="processes; more than one makes the clock less exact")
-    parser.add_argument("--max-seconds", type=float, help="give up on a run after this much training")
+    parser.add_argument("--max-seconds", type=float, help="where to give up on a run, in place of each task's own limit")
     parser.add_argument("--steps", type=int, help="one budget for all, in place of those in the configs")
     parser.add_argument("--out", type=Path, default=ROOT / "logs" / "race")
     parser.add_argument("--picture", type=Path, default=ROOT / "docs" / "images" / "race.png")
     arguments = parser.parse_args(argv)
 
     results = [race(env_id, arguments) for env_id in arguments.envs]
-    table = tabulate(results, arguments.max_seconds)
+    table = tabulate(results)
     (arguments.out / "race.md").write_text(f"{table}\n", encoding="utf-8")
-    draw(results, arguments.max_seconds, arguments.picture)
+    draw(results, arguments.picture)
     print(table)
     return int(any(result.failures for result in results))
 

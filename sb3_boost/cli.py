@@ -52,7 +52,8 @@ def _parser() -> argparse.ArgumentParser:
     compare = commands.add_parser("compare", help=summary, description=summary, argument_default=argparse.SUPPRESS)
     add = compare.add_argument
     add("env", help="a Gymnasium id")
-    add("--algos", nargs="+", metavar="ALGO", help="any of boost, dmq, ppo, dqn and ppo_mask (default: the first four)")
+    algos = "boost, dmq, ppo, dqn, sac, ppo_mask, sbx_ppo, sbx_dqn and sbx_sac"
+    add("--algos", nargs="+", metavar="ALGO", help=f"any of {algos} (default: the first four)")
     add("--seeds", type=int, help="runs per algorithm (default: 5)")
     add("--steps", type=float, help="training steps per run (default: 50000)")
     add("--out", default="report", metavar="FOLDER", help="where results are kept and resumed from (default: report)")

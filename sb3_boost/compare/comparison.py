@@ -53,7 +53,8 @@ def compare(
     Train each algorithm on each seed, and write a report, CSV files and learning curves.
 
     :param env: An id, or a function that makes an env.
-    :param algos: Any of ``"boost"``, ``"dmq"``, ``"ppo"``, ``"dqn"`` and ``"ppo_mask"``.
+    :param algos: Any of ``"boost"``, ``"dmq"``, ``"ppo"``, ``"dqn"``, ``"sac"`` and ``"ppo_mask"``, and with the ``sbx`` extra
+        ``"sbx_ppo"``, ``"sbx_dqn"`` and ``"sbx_sac"``.
     :param seeds: The seeds, or their number.
     :param steps: Training steps per run. With None, each algorithm has the budget in its config.
     :param out: The folder to write to. Finished runs in it with the same env and settings are not repeated.

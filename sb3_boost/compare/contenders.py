@@ -16,6 +16,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
+from sb3_boost.common.extras import require
 from sb3_boost.common.settings import suggest
 from sb3_boost.compare.task import EnvFactory, Task
 from sb3_boost.zoo.launcher import ALGORITHMS
@@ -27,18 +28,21 @@ class Algorithm(NamedTuple):
     config: str
     #: Settings and steps with which it runs all of its code in a moment.
     warm_up: tuple[dict[str, Any], int]
-    takes_masks: bool
+    takes_masks: bool = False
 
 
 _PPO_WARM_UP = {"n_steps": 8, "batch_size": 8, "n_epochs": 1}, 8
+_OFF_POLICY_WARM_UP = {"learning_starts": 0, "train_freq": 4, "gradient_steps": 1}, 8
 KNOWN = {
     "boost": Algorithm(ALGORITHMS["boost"], "boost.yml", ({}, 1200), True),
     "dmq": Algorithm(ALGORITHMS["dmq"], "dmq.yml", ({}, 1200), True),
-    "ppo": Algorithm("stable_baselines3:PPO", "ppo.yml", _PPO_WARM_UP, False),
-    "dqn": Algorithm(
-        "stable_baselines3:DQN", "dqn.yml", ({"learning_starts": 0, "train_freq": 4, "gradient_steps": 1}, 8), False
-    ),
+    "ppo": Algorithm("stable_baselines3:PPO", "ppo.yml", _PPO_WARM_UP),
+    "dqn": Algorithm("stable_baselines3:DQN", "dqn.yml", _OFF_POLICY_WARM_UP),
+    "sac": Algorithm("stable_baselines3:SAC", "sac.yml", _OFF_POLICY_WARM_UP),
     "ppo_mask": Algorithm("sb3_contrib:MaskablePPO", "ppo.yml", _PPO_WARM_UP, True),
+    "sbx_ppo": Algorithm("sbx:PPO", "ppo.yml", _PPO_WARM_UP),
+    "sbx_dqn": Algorithm("sbx:DQN", "dqn.yml", _OFF_POLICY_WARM_UP),
+    "sbx_sac": Algorithm("sbx:SAC", "sac.yml", _OFF_POLICY_WARM_UP),
 }
 # These would give one contender another env than the rest, or have no meaning here.
 _NOT_USED = ("env_kwargs", "monitor_kwargs", "callback")
@@ -74,6 +78,8 @@ class Contender:
 
         if name not in KNOWN:
             raise ValueError(f"There is no algorithm '{name}' to compare. {suggest(name, KNOWN)}")
+        if KNOWN[name].path.startswith("sbx:"):
+            require("sbx", "sbx")
         if unused := [key for key in changes if key in _NOT_USED]:
             raise ValueError(f"'{unused[0]}' cannot be set for {name} alone in a comparison. Remove it.")
         ours = name in ALGORITHMS

@@ -7,8 +7,9 @@ import numpy as np
 
 from sb3_boost.compare.report import Comparison
 
-#: Distinct with any common kind of colour blindness.
-COLORS = {"boost": "#009E73", "dmq": "#0072B2", "ppo": "#E69F00", "dqn": "#CC79A7", "ppo_mask": "#D55E00"}
+#: Distinct with any common kind of colour blindness. An SBX port has a darker shade of its SB3 original.
+COLORS = {"boost": "#009E73", "dmq": "#0072B2", "ppo": "#E69F00", "dqn": "#CC79A7", "sac": "#56B4E9", "ppo_mask": "#D55E00"}
+COLORS |= {"sbx_ppo": "#7A5400", "sbx_dqn": "#6E3055", "sbx_sac": "#1B3F55"}
 
 
 def plot_curves(comparison: Comparison, against: Literal["steps", "seconds"], path: Path) -> None:

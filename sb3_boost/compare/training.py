@@ -12,6 +12,7 @@ import cloudpickle
 import numpy as np
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.policies import BasePolicy
 from threadpoolctl import threadpool_limits
 
 from sb3_boost.compare.contenders import KNOWN, Contender
@@ -102,10 +103,14 @@ def train(task: Task, rules: Rules, contender: Contender, seed: int) -> Run:
             if not referee.won:
                 referee.evaluate(may_screen=False)
             steps, seconds, returns = map(list, zip(*referee.curve, strict=True))
-            size = len(cloudpickle.dumps({name: np.asarray(value) for name, value in model.policy.state_dict().items()}))
-            return Run(
-                contender.name, seed, steps, seconds, returns, env.unwrapped.seconds, size, evaluator.predict_seconds(model)
-            )
+            size, latency = _parameter_bytes(model.policy), evaluator.predict_seconds(model)
+            return Run(contender.name, seed, steps, seconds, returns, env.unwrapped.seconds, size, latency)
+
+
+def _parameter_bytes(policy: BasePolicy) -> int:
+    arrays = {name: np.asarray(value) for name, value in policy.state_dict().items()}
+    # SBX keeps its parameters in Flax's train states.
+    return len(cloudpickle.dumps(arrays or [part.params for part in vars(policy).values() if hasattr(part, "params")]))
 
 
 def _warm_up(task: Task, contender: Contender) -> None:
