@@ -11,8 +11,10 @@ from sb3_boost.linear.sketched_ridge import MAX_EXACT_FEATURES, SketchedRidge
 
 #: The oracle's covariance is that of a uniform sample of all states so far: at most so many, of so many numbers in all.
 SAMPLE_SIZE, MAX_SAMPLE_ENTRIES = 1024, 2**22
-#: The bumps among its features, its ridge penalty per squared norm, and the most that it may exceed its mean.
-N_BUMPS, PENALTY, MOST_NOVEL = 32, 0.04, 5
+#: The bumps among its features, and how many states of the sample they are placed among.
+N_BUMPS, BUMP_SITES = 32, 256
+#: Its ridge penalty per squared norm, and the most that it may exceed its mean.
+PENALTY, MOST_NOVEL = 0.04, 5
 #: The evidence at which the oracle's factor has faded, and at which the factor for revisits has.
 ORACLE_EVIDENCE, REVISIT_EVIDENCE = 1.3, 300
 #: Revisits count only in an env where, in some iteration, this share of the steps were such.
@@ -82,7 +84,7 @@ class Bonus:
         tickets = np.concatenate([self._tickets, rng.random(len(states))])
         kept = np.argsort(tickets)[: min(SAMPLE_SIZE, MAX_SAMPLE_ENTRIES // states.shape[1])]
         self._sample, self._tickets = np.vstack([self._sample, states])[kept], tickets[kept]
-        basis = with_bumps(linear_basis(self._sample, self.n_categories), self._sample, N_BUMPS, rng)
+        basis = with_bumps(linear_basis(self._sample, self.n_categories), self._sample[:BUMP_SITES], N_BUMPS, rng)
         known = basis(self._sample)
         regression = SketchedRidge if known.shape[1] > MAX_EXACT_FEATURES else make_ridge
         ridge = regression(known, np.ones((len(kept), 1)), PENALTY * mean_square_norm(known))

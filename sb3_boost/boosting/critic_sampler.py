@@ -80,11 +80,10 @@ class CriticSampler(Sampler):
     def collect(self, collector: Collector, policy: Mixture, context: Context) -> None:
         if not self._window.n_seen:
             self._start(policy, context)
-        heads, behaviour, novelty = context.heads, [], self._novelty
+        heads, behaviour, novelty, epsilon = context.heads, [], self._novelty, np.full(collector.n_envs, self.epsilon)
 
         def choose(features: np.ndarray, masks: np.ndarray) -> np.ndarray:
-            epsilon = novelty.epsilon(features, self.epsilon)
-            behaviour.append((1 - epsilon) * policy.probabilities(features, masks) + epsilon * heads.uniform(masks))
+            behaviour.append(heads.blur(policy.probabilities(features, masks), masks, novelty.epsilon(features, epsilon)))
             return heads.sample(behaviour[-1], context.rng)
 
         n_seen = self._window.n_seen
@@ -94,7 +93,7 @@ class CriticSampler(Sampler):
         steps = stack_steps(collector.run(choose, self.n_steps * collector.n_envs if self.n_steps else n_steps))
         self._stopped_at = collector, collector.clock
         keep = min(max(int(WINDOW_SHARE * n_seen), SHORTEST_WINDOW), self.window_size, most_rows)
-        extra = {"behaviour": np.vstack(behaviour, dtype=np.float32)}
+        extra = {"behaviour": np.concatenate(behaviour, dtype=np.float32)}
         if self._bonus.weight:
             extra["bonus"] = self._bonus(steps, continues, context.rng)
         self._window.add(steps, continues, keep, **extra)

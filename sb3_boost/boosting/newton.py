@@ -36,7 +36,7 @@ class NewtonBooster(Booster):
         A column with many categories may add one tree beyond that, its table.
     """
 
-    def __init__(self, n_rounds: int = 9, max_depth: int = 5, max_kl: float = 0.03, max_trees: int = 1024):
+    def __init__(self, n_rounds: int = 9, max_depth: int = 5, max_kl: float = 0.03, max_trees: int = 640):
         self.n_rounds = check_integer("n_rounds", n_rounds, 1)
         self.max_depth = check_integer("max_depth", max_depth, 1, 12)
         self.max_kl = check_real("max_kl", max_kl, 0, closed="()")

@@ -19,13 +19,9 @@ class CategoryNovelty:
     def __init__(self, n_categories: np.ndarray):
         self._visits = {column: np.ones(n_categories[column]) for column in table_columns(n_categories)}
 
-    def epsilon(self, features: np.ndarray, least: float) -> float | np.ndarray:
+    def epsilon(self, features: np.ndarray, least: np.ndarray) -> np.ndarray:
         """The share of uniform actions, per row."""
-        return (
-            np.maximum(least, np.minimum(CURIOSITY * self._novelty(features), MOST_CURIOUS))[:, None]
-            if self._visits
-            else least
-        )
+        return np.maximum(least, np.minimum(CURIOSITY * self._novelty(features), MOST_CURIOUS)) if self._visits else least
 
     def count(self, states: np.ndarray) -> None:
         """Take note of a visit to each."""

@@ -3,7 +3,7 @@
 from collections import deque
 
 import numpy as np
-from scipy.linalg import blas, cho_solve, lapack
+from scipy.linalg import blas, lapack
 
 from sb3_boost.boosting.window import Queue, Window
 from sb3_boost.linear.tanh_features import TanhFeatures
@@ -13,7 +13,7 @@ RIDGE, RIDGE_PER_ROW = 0.7, 2e-5
 #: The features are redrawn, to follow the states, once the steps so far have grown by this factor or this many.
 REDRAW_GROWTH, REDRAW_STEPS = 1.3, 50_000
 #: Most rows that features are drawn from.
-SAMPLE_SIZE = 2048
+SAMPLE_SIZE = 1024
 
 
 class Fit:
@@ -83,7 +83,7 @@ class Smoother:
         centred = (targets - mean) * valid
         scale = np.abs(centred).max() or 1.0
         moments = (centred / scale).astype(np.float32) @ self.units
-        coefficients = cho_solve((self._factor, True), moments.astype(np.float64), check_finite=False)
+        coefficients = lapack.dpotrs(self._factor, moments, lower=True)[0]
         return Fit(self._basis, coefficients.astype(np.float32), mean, scale)
 
     def _redraw(self, leading: Fit | None, rng: np.random.Generator) -> None:

@@ -23,7 +23,8 @@ class Queue:
     def append(self, rows: np.ndarray) -> None:
         if self._stop + len(rows) > len(self._buffer):
             held = self.rows
-            self._buffer = np.empty(((len(held) + len(rows)) * 3 // 2, *rows.shape[1:]), rows.dtype)
+            if (needed := len(held) + len(rows)) * 5 // 4 > len(self._buffer):
+                self._buffer = np.empty((2 * needed, *rows.shape[1:]), rows.dtype)
             self._start, self._stop = 0, len(held)
             if len(held):
                 self._buffer[: len(held)] = held

@@ -66,8 +66,11 @@ class ActionHeads:
 
     def uniform(self, masks: np.ndarray) -> np.ndarray:
         """Equal probabilities for the legal levels of each head."""
-        legal = masks.astype(np.float64)
-        return legal / self.sum_per_head(legal)[:, self.head_of]
+        return self.blur(np.zeros(masks.shape), masks, np.ones(len(masks)))
+
+    def blur(self, probabilities: np.ndarray, masks: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """``probabilities``, with a share for each row given to the uniform policy."""
+        return _blur(probabilities, masks, shares, self.offsets)
 
     def argmax(self, scores: np.ndarray) -> np.ndarray:
         """The best level of each head; of equal ones, the first."""
@@ -135,6 +138,20 @@ def _levels(space: spaces.Space, sizes: np.ndarray) -> np.ndarray:
         return (levels if np.issubdtype(space.dtype, np.floating) else np.rint(levels)).astype(space.dtype)
     starts = np.broadcast_to(np.ravel(getattr(space, "start", 0)), sizes.shape)
     return np.concatenate([start + np.arange(size) for start, size in zip(starts, sizes, strict=True)]).astype(space.dtype)
+
+
+@kernel
+def _blur(probabilities: np.ndarray, masks: np.ndarray, shares: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    blurred = np.zeros(masks.shape)
+    for row in range(len(masks)):
+        for head in range(len(offsets) - 1):
+            n_legal = 0
+            for level in range(offsets[head], offsets[head + 1]):
+                n_legal += masks[row, level]
+            for level in range(offsets[head], offsets[head + 1]):
+                if masks[row, level]:
+                    blurred[row, level] = (1 - shares[row]) * probabilities[row, level] + shares[row] / n_legal
+    return blurred
 
 
 @kernel

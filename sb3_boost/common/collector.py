@@ -11,6 +11,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_boost.common.gymnasium_vec_env import GymnasiumVecEnv
+from sb3_boost.common.observations import all_finite
 from sb3_boost.common.policies import ArrayPolicy
 from sb3_boost.common.restarts import ResetDistribution, Restarter, can_restart
 from sb3_boost.common.vec_env import env_spec
@@ -158,7 +159,7 @@ class Collector:
         self.episode_returns += raw_rewards
         self.observe(new_obs)
         step = Step(features, masks, choices, raw_rewards, self.features, self.masks, dones, dones, valid)
-        if any_done := dones.any():
+        if any_done := np.count_nonzero(dones):
             step = self._with_endings(step, infos)
 
         model._last_episode_starts = dones
@@ -193,7 +194,7 @@ class Collector:
         if self._normalizer is not None and self._normalizer.norm_reward:
             rewards = self._normalizer.get_original_reward()
         rewards = rewards.astype(np.float64)
-        if not np.isfinite(rewards).all():
+        if not all_finite(rewards):
             index = np.flatnonzero(~np.isfinite(rewards))[0]
             raise ValueError(
                 f"The reward from {self._name} is {rewards[index]} in sub-env {index}. "

@@ -80,7 +80,7 @@ class ObservationEncoder:
                 )
             features, batched = np.hstack([rows for rows, _ in blocks]), any(batched for _, batched in blocks)
 
-        if not np.isfinite(features).all():
+        if not all_finite(features):
             self._refuse(
                 features, ~np.isfinite(features), source, "Observations must be finite: replace or clip it in the env."
             )
@@ -119,6 +119,11 @@ class ObservationEncoder:
         raise ValueError(
             f"{source} has the value {features[row, column]:g} for the feature '{self.names[column]}'{where}. {fix}"
         )
+
+
+def all_finite(values: np.ndarray) -> bool:
+    """On the few numbers of one step, counting takes a third of the time of ``all``."""
+    return bool(np.count_nonzero(np.isfinite(values)) == values.size)
 
 
 def take_row(observations: Any, index: int) -> Any:

@@ -47,6 +47,7 @@ class ArrayPolicy(BasePolicy):
         self.encoder = ObservationEncoder(observation_space, feature_names)
         self.heads = ActionHeads(action_space, action_levels)
         self.action_levels = action_levels
+        self._all_legal = np.ones((1, self.heads.n_levels), bool)
         #: Whether it was trained with masks from ``env.action_masks()``, and so must be given them.
         self.needs_masks = False
         #: Draws the actions of ``predict``. Training has its own generator, so evaluating does not disturb it.
@@ -113,7 +114,7 @@ class ArrayPolicy(BasePolicy):
         if self.encoder.mask_columns is not None:
             observed = features[:, self.encoder.mask_columns] != 0
             masks = self.heads.check_masks(observed if masks is None else observed & masks, len(features), source)
-        return np.ones((len(features), self.heads.n_levels), bool) if masks is None else masks
+        return self._all_legal.repeat(len(features), 0) if masks is None else masks
 
     def extend(self, features: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """The columns that the decider sees: those of the observation, and any that the policy derives from it."""

@@ -24,8 +24,9 @@ VALUE_RESOLUTION = 2.0**-24
 _WALKS, _ROWS = 512, 32
 
 
-def _on_grid(values: np.ndarray) -> np.ndarray:
-    return (np.round(np.asarray(values, np.float64) / VALUE_RESOLUTION) * VALUE_RESOLUTION).astype(np.float32)
+def on_grid(values: np.ndarray) -> np.ndarray:
+    """``values`` as a leaf holds them."""
+    return (np.rint(np.asarray(values, np.float64) / VALUE_RESOLUTION) * VALUE_RESOLUTION).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,12 +106,12 @@ class Forest:
 
     def with_values(self, values: np.ndarray) -> Self:
         """The same splits with other leaf values, given per node."""
-        return replace(self, values=_on_grid(values * self.is_leaf[:, None]))
+        return replace(self, values=on_grid(values * self.is_leaf[:, None]))
 
     def add_to_values(self, nodes: np.ndarray, change: np.ndarray) -> Self:
         """The same splits, with ``change`` added to the distinct leaves ``nodes``."""
         values = self.values.copy()
-        values[nodes] = _on_grid(values[nodes] + change)
+        values[nodes] = on_grid(values[nodes] + change)
         return replace(self, values=values)
 
     def scaled(self, factor: float | np.ndarray) -> Self:
@@ -246,10 +247,7 @@ def _add_leaves(
                         at[np.uint32(n_walks)] = offsets[tree]
                         n_walks += 1
                 _descend(features, rows, at[:n_walks], nodes, subsets, depth)
-                for row in range(n_rows):
+                for walk in range(n_walks):
+                    row, leaf = rows[walk], at[walk]
                     for output in range(values.shape[1]):
-                        total, walk = 0.0, row
-                        while walk < n_walks:
-                            total += values[at[np.uint32(walk)], output]
-                            walk += n_rows
-                        sums[group, first_row + row, output] += total
+                        sums[group, row, output] += values[leaf, output]

@@ -12,7 +12,7 @@ import numpy as np
 
 from sb3_boost._jit import kernel
 from sb3_boost.trees.binning import BinnedData
-from sb3_boost.trees.forest import NODE, Forest
+from sb3_boost.trees.forest import NODE, Forest, on_grid
 
 #: Most memory that growing one tree may take.
 MAX_HISTOGRAM_BYTES = 2 * 2**30
@@ -52,7 +52,8 @@ def grow_tree(
     columns = np.flatnonzero(data.n_bins > 1) if columns is None else columns[data.n_bins[columns] > 1]
     n_rows, n_outputs = len(statistics), statistics.shape[1] // 2
     max_leaves = min(shape.max_leaves, 2**shape.max_depth, n_rows)
-    first_bin = np.concatenate([[0], np.cumsum(data.n_bins[columns])])
+    first_bin = np.zeros(len(columns) + 1, np.int64)
+    data.n_bins[columns].cumsum(out=first_bin[1:])
     most_categories = data.n_bins[data.categorical].max(initial=0)
     l2 = max(shape.l2, 1e-12)
 
@@ -71,24 +72,32 @@ def grow_tree(
     limits = (shape.max_depth, shape.min_leaf, l2, float(shape.noise))
     n_nodes = _grow(data.bins, columns, first_bin, data.categorical, statistics, limits, histograms, table, goes_right, leaves)
 
-    table = table[:n_nodes]
-    is_split = table[:, _LEFT] > 0
-    by_subset = is_split & (table[:, _BIN] == _SUBSET_SPLIT)
-    feature, last_left_bin = table[:, _FEATURE] * is_split, table[:, _BIN]
-    edge = data.edges[feature, np.clip(last_left_bin, 0, data.edges.shape[1] - 1)]
     nodes = np.empty(n_nodes, NODE)
-    nodes["threshold"] = np.where(
-        is_split & ~by_subset, np.where(data.categorical[feature], last_left_bin + 0.5, edge), np.inf
-    )
-    nodes["feature"] = feature
-    nodes["left"] = np.where(is_split, table[:, _LEFT], np.arange(n_nodes))
-    nodes["subset"] = np.where(by_subset, np.cumsum(by_subset) - 1, -1)
-    nodes["cover"] = (table[:, _STOP] - table[:, _START]) / n_rows
-
-    sums = sum_by_node(statistics, leaves, n_nodes)
-    values = sums[:, :n_outputs] / (sums[:, n_outputs:-1] + l2)
+    by_subset, depth = _describe(table, data.edges, data.categorical, nodes)
+    sums = sum_by_node(statistics, leaves, n_nodes)  # Zero at the splits.
+    values = on_grid(sums[:, :n_outputs] / (sums[:, n_outputs:-1] + l2))
     subsets = np.packbits(goes_right[:n_nodes][by_subset], axis=1, bitorder="little")
-    return Forest.from_tree(nodes, values, subsets), leaves
+    return Forest(nodes, values, np.array([0, n_nodes], np.int64), subsets, depth), leaves
+
+
+@kernel
+def _describe(table: np.ndarray, edges: np.ndarray, categorical: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, int]:
+    """Fill ``nodes``, and return which of them split by a set of categories, and the depth of the tree."""
+    by_subset, n_subsets, depth = np.zeros(len(nodes), np.bool_), 0, 0
+    for index in range(len(nodes)):
+        node, feature, last_left_bin = nodes[index], table[index, _FEATURE], table[index, _BIN]
+        node.threshold, node.feature, node.left, node.subset = np.inf, 0, index, -1
+        node.cover = (table[index, _STOP] - table[index, _START]) / table[0, _STOP]
+        depth = max(depth, table[index, _DEPTH])
+        if table[index, _LEFT] == 0:
+            continue
+        node.feature, node.left = feature, table[index, _LEFT]
+        if last_left_bin == _SUBSET_SPLIT:
+            node.subset, by_subset[index] = n_subsets, True
+            n_subsets += 1
+        else:
+            node.threshold = last_left_bin + 0.5 if categorical[feature] else edges[feature, last_left_bin]
+    return by_subset, depth
 
 
 @kernel
