@@ -6,6 +6,7 @@ Online Learning"): a copy's own mistakes lead it to states that the original nev
 """
 
 import copy
+import sys
 from dataclasses import replace
 from typing import NamedTuple, TypeVar, cast
 
@@ -17,8 +18,8 @@ from sb3_boost.boosting.policies import TreePolicy
 from sb3_boost.boosting.simplex import project
 from sb3_boost.common import normalization
 from sb3_boost.common.algorithm import ArrayAlgorithm
+from sb3_boost.common.candidates import DEFAULT_HORIZON, MIN_EPISODES, Candidate, States, mean_and_error
 from sb3_boost.common.collector import Collector
-from sb3_boost.common.selection import DEFAULT_HORIZON, MIN_EPISODES, Candidate, mean_and_error
 from sb3_boost.common.settings import check_integer
 from sb3_boost.common.vec_env import AnyEnv
 from sb3_boost.trees import Forest, TreeShape, bin_features, grow_tree
@@ -32,8 +33,6 @@ RACE_LENGTH, PROOF_LENGTH = 4, 12
 N_NUDGES = 5
 _MAX_BINS, _MIN_LEAF, _L2 = 128, 4, 1.0
 
-#: Features and masks.
-States = tuple[np.ndarray, np.ndarray]
 Model = TypeVar("Model", bound=ArrayAlgorithm)
 
 
@@ -109,7 +108,7 @@ class Distiller:
         self._teacher, self._rng = cast(TreePolicy, model.policy), student._rng
         self._batches: list[States] = []
         self._collector = Collector(student, self._teacher, self._rng)
-        self._collector.callback = ConvertCallback(None)
+        self._collector.callback, self._collector.limit = ConvertCallback(None), sys.maxsize
         self._collector.callback.init_callback(student)
         lengths = [int(episode["l"]) for episode in model.ep_info_buffer or ()]
         self._horizon = self.max_steps or max([self._collector.time_limit or DEFAULT_HORIZON, *lengths])
@@ -151,21 +150,9 @@ class Distiller:
 
     def _play(self, candidate: Candidate, n_episodes: int) -> Candidate:
         """Bring its returns up to ``n_episodes``, and keep some of the states that it visits."""
-        collector, states = self._collector, []
-        # Marks the episodes as samples, which the logs leave out.
-        no_cuts = np.zeros(collector.n_envs, bool)
+        states: list[States] = []
         while len(candidate.returns) < n_episodes:
-            collector.reset(trial=True)
-            returns, playing = np.zeros(collector.n_envs), np.ones(collector.n_envs, bool)
-            for _ in range(self._horizon):
-                features, masks = collector.features, collector.masks
-                states.append((features[playing], masks[playing]))
-                done = collector.step(candidate.decider.greedy(features, masks, collector.episode_steps), no_cuts).done
-                returns[playing] = np.where(done, collector.last_returns, collector.episode_returns)[playing]
-                playing &= ~done
-                if not playing.any():
-                    break
-            candidate.returns.extend(returns.tolist())
+            candidate.play_round(self._collector, self._horizon, states)
         if states:
             self._batches.append(self._some_rows(states, ROWS_PER_BATCH))
         return candidate

@@ -1,6 +1,5 @@
 """``learn``, for both algorithms."""
 
-import functools
 import time
 from abc import abstractmethod
 from typing import Self
@@ -8,19 +7,15 @@ from typing import Self
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import safe_mean
-from threadpoolctl import ThreadpoolController
 
+from sb3_boost._threads import thread_pools
 from sb3_boost.common import normalization
+from sb3_boost.common.candidates import Candidate
 from sb3_boost.common.collector import Collector, StoppedByCallback
 from sb3_boost.common.model import ArrayModel
-from sb3_boost.common.selection import Candidate, Selector
+from sb3_boost.common.selection import Selector
 from sb3_boost.common.settings import check_integer
 from sb3_boost.common.vec_env import reward_threshold
-
-
-@functools.cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 class ArrayAlgorithm(ArrayModel):
@@ -99,9 +94,8 @@ class ArrayAlgorithm(ArrayModel):
             raise
         finally:
             if self._collector is not None:
-                self._collector.callback = ConvertCallback(
-                    None
-                )  # The user's holds frames and modules, which cannot be copied.
+                # The user's holds frames and modules, which cannot be copied.
+                self._collector.callback = ConvertCallback(None)
             callback.on_training_end()
         if open_ended and self.verbose:
             self.logger.info(f"Stopped after {self.num_timesteps:,} steps: {self.stop_reason}")
@@ -140,7 +134,7 @@ class ArrayAlgorithm(ArrayModel):
             self._collect(collector)
             collector.callback.on_rollout_end()
             # The matrices are too small to gain from threads, and one thread keeps results the same on any core count.
-            with _thread_pools().limit(limits=1, user_api="blas"):
+            with thread_pools().limit(limits=1, user_api="blas"):
                 self._fit()
             self._iteration, self._n_updates = self._iteration + 1, self._n_updates + 1
             self._update_current_progress_remaining(self.num_timesteps, end)

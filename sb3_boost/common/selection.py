@@ -2,10 +2,10 @@
 
 import math
 import warnings
-from dataclasses import dataclass, field
 
 import numpy as np
 
+from sb3_boost.common.candidates import DEFAULT_HORIZON, MIN_EPISODES, Candidate, mean_and_error
 from sb3_boost.common.collector import Collector
 from sb3_boost.common.policies import Decider
 
@@ -15,47 +15,12 @@ MAX_RIVALS = 3
 ERA_GROWTH = 1.15
 #: The share of ``learn(n)`` set aside for that comparison, and the most that a short run gives up for it.
 USUAL_SHARE, LARGEST_SHARE = 0.1, 0.2
-#: Fewest episodes that count as evidence, and most that one trial plays.
-MIN_EPISODES, MAX_EPISODES = 4, 400
+#: Most episodes that one trial plays.
+MAX_EPISODES = 400
 #: Fewest episodes that confirm a reward threshold.
 CONFIRMING_EPISODES = 48
-#: Where a trial episode is cut, in an env that states no time limit and has shown no longer episode.
-DEFAULT_HORIZON = 1000
 #: ``learn()`` makes its first trial after this many steps, and gives up after this many without progress, at the least.
 FIRST_TRIAL, PATIENCE = 4096, 100_000
-
-
-def mean_and_error(returns: list[float]) -> tuple[float, float]:
-    """The mean and its standard error, which is infinite for a single return."""
-    return float(np.mean(returns)), float(np.std(returns, ddof=1)) / math.sqrt(len(returns)) if len(returns) > 1 else math.inf
-
-
-@dataclass(eq=False)
-class Candidate:
-    """
-    :param decider: The iterate.
-    :param promise: Ranks it for a place in the final comparison.
-    :param era: When it was current.
-    :param returns: Of its greedy episodes.
-    :param cut_at: The horizon at which any of them was cut.
-    """
-
-    decider: Decider
-    promise: float = -math.inf
-    era: int = 0
-    returns: list[float] = field(default_factory=list)
-    cut_at: int | None = None
-
-    @property
-    def mean(self) -> float:
-        return float(np.mean(self.returns))
-
-    def lead_over(self, other: "Candidate", n_errors: float) -> float:
-        """By how much its mean is higher, less ``n_errors`` standard errors of the difference."""
-        if min(len(self.returns), len(other.returns)) < MIN_EPISODES:
-            return -math.inf
-        (mine, my_error), (theirs, their_error) = mean_and_error(self.returns), mean_and_error(other.returns)
-        return mine - theirs - n_errors * math.hypot(my_error, their_error)
 
 
 class Progress:
@@ -230,24 +195,9 @@ class Selector:
         return mean - 3 * error >= self.threshold
 
     def _play_round(self, candidate: Candidate) -> None:
-        """One episode in every sub-env. A round that the budget cuts short would favour short episodes, and is dropped."""
-        collector, horizon = self.collector, self._horizon()
         began = self.elapsed
-        collector.reset(trial=True)
-        returns, playing = np.zeros(collector.n_envs), np.ones(collector.n_envs, bool)
-        for _ in range(horizon):
-            if collector.remaining <= 0:
-                return
-            step = collector.step(candidate.decider.greedy(collector.features, collector.masks, collector.episode_steps))
-            if step.done.any():
-                returns[playing & step.done] = collector.last_returns[playing & step.done]
-                playing &= ~step.done
-                if not playing.any():
-                    break
-        else:
-            returns[playing], candidate.cut_at = collector.episode_returns[playing], horizon
-        candidate.returns.extend(returns.tolist())
-        self._last_round_cost = self.elapsed - began
+        if candidate.play_round(self.collector, self._horizon()):
+            self._last_round_cost = self.elapsed - began
 
     def _longest_recent(self) -> int:
         return max((length for _, length in self.collector.recent), default=0)

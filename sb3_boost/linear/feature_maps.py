@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from sb3_boost._jit import kernel
+from sb3_boost._threads import over_rows
 from sb3_boost.linear.matrices import Matrix, has_disjoint_columns
 
 #: Most features of a table.
@@ -111,9 +112,10 @@ class Basis:
             values = (states[rows, columns] - self.center[columns]) / self.scale[columns]
             starts = rows.searchsorted(np.arange(len(states) + 1))
             return sparse.csr_array((values, columns, starts), (len(states), self.n_features))
-        return _expand(
-            states, self.center, self.scale, self.constant, self.indicators, self._centers_by_column, self.bump_sharpness
-        )
+        features = np.empty((len(states), self.n_features))
+        arrays = self.center, self.scale, self.constant, self.indicators, self._centers_by_column, self.bump_sharpness
+        over_rows(_expand, len(states), features.shape[1] + self.bump_centers.size // 4, states, *arrays, features)
+        return features
 
     def names(self, columns: Sequence[str], starts: np.ndarray) -> list[str]:
         """A name per feature, given the name of each column and the value of its first category."""
@@ -213,11 +215,14 @@ def _expand(
     indicators: np.ndarray,
     centers_by_column: np.ndarray,
     sharpness: np.ndarray,
-) -> np.ndarray:
+    features: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
     n_columns, n_bumps = centers_by_column.shape
     first_bump = n_columns + 1 + len(indicators)
-    features, distances = np.empty((len(states), first_bump + n_bumps)), np.empty(n_bumps)
-    for row in range(len(states)):
+    distances = np.empty(n_bumps)
+    for row in range(start, stop):
         distances[:] = 0
         for column in range(n_columns):
             z = features[row, column] = (states[row, column] - center[column]) / scale[column]
@@ -231,4 +236,3 @@ def _expand(
         for bump in range(n_bumps):
             q = 1 / (1 + sharpness[bump] * distances[bump])
             bumps[bump] = (q * q) * (q * q)
-    return features

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from sb3_boost._jit import kernel
+from sb3_boost._threads import over_rows
 
 #: A row of float64 features per state.
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
@@ -46,19 +47,19 @@ def weighted_sums(features: Matrix, weights: np.ndarray, which: np.ndarray) -> n
             f"There are {features.shape[1]} features, and weights for {weights.shape[1]}. "
             "Use the features that the weights were fitted on, and keep their number fixed."
         )
-    if isinstance(features, np.ndarray):
-        return _dense_sums(features, weights, which)
-    return _sparse_sums(features.indptr, features.indices, features.data, weights, which)
+    if not isinstance(features, np.ndarray):
+        return _sparse_sums(features.indptr, features.indices, features.data, weights, which)
+    sums = np.zeros((len(features), weights.shape[2]))
+    over_rows(_add_dense, len(features), weights.shape[1] * weights.shape[2], features, weights, which, sums)
+    return sums
 
 
 @kernel
-def _dense_sums(features: np.ndarray, weights: np.ndarray, which: np.ndarray) -> np.ndarray:
-    sums = np.zeros((len(features), weights.shape[2]))
-    for row in range(len(features)):
+def _add_dense(features: np.ndarray, weights: np.ndarray, which: np.ndarray, sums: np.ndarray, start: int, stop: int) -> None:
+    for row in range(start, stop):
         for column in range(features.shape[1]):
             for output in range(weights.shape[2]):
                 sums[row, output] += features[row, column] * weights[which[row], column, output]
-    return sums
 
 
 @kernel

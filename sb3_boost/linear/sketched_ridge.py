@@ -17,9 +17,8 @@ TOLERANCE, FIRST_STEPS, LATER_STEPS = 1e-3, 16, 1
 
 def principal_directions(features: np.ndarray) -> np.ndarray:
     """Orthonormal columns along which the rows are largest, at most :data:`RANK` of them."""
-    return randomized_svd(features, min(RANK, *features.shape), n_oversamples=0, n_iter=0, transpose=False, random_state=0)[
-        2
-    ].T
+    rank = min(RANK, *features.shape)
+    return randomized_svd(features, rank, n_oversamples=0, n_iter=0, transpose=False, random_state=0)[2].T
 
 
 class SketchedRidge(Ridge):

@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from sb3_boost._jit import kernel
+from sb3_boost._threads import over_rows
 
 #: A column with more categories than this is split by order only, as a number is.
 MAX_CATEGORIES = 4096
 #: Rows that the bin edges are estimated from.
 EDGE_SAMPLE_SIZE = 1024
+_WORK_PER_VALUE = 8
 
 
 class BinnedData(NamedTuple):
@@ -48,7 +50,8 @@ def bin_features(features: np.ndarray, n_categories: np.ndarray, max_bins: int, 
     n_bins = np.where(categorical & (n_bins > 1), n_categories, n_bins)
 
     bins = np.zeros(features.shape, np.uint16)
-    _assign_bins(np.ascontiguousarray(features), edges, n_bins, categorical, bins)
+    work = features.shape[1] * _WORK_PER_VALUE
+    over_rows(_assign_bins, len(features), work, np.ascontiguousarray(features), edges, n_bins, categorical, bins)
     return BinnedData(bins, n_bins, edges, categorical)
 
 
@@ -74,9 +77,15 @@ def _find_edges(ordered: np.ndarray, shift: float, edges: np.ndarray, n_bins: np
 
 @kernel
 def _assign_bins(
-    features: np.ndarray, edges: np.ndarray, n_bins: np.ndarray, categorical: np.ndarray, bins: np.ndarray
+    features: np.ndarray,
+    edges: np.ndarray,
+    n_bins: np.ndarray,
+    categorical: np.ndarray,
+    bins: np.ndarray,
+    start: int,
+    stop: int,
 ) -> None:
-    for row in range(len(features)):
+    for row in range(start, stop):
         for column in range(features.shape[1]):
             value = features[row, column]
             if categorical[column]:

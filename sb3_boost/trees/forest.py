@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from sb3_boost._jit import kernel
+from sb3_boost._threads import over_rows
 
 # Fixed widths, so that files are portable; unsigned indices spare the kernels a wrap-around check.
 NODE = np.dtype(
@@ -125,7 +126,8 @@ class Forest:
     def predict_groups(self, features: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """For each ``g``, the sum of the trees from ``groups[g]`` up to ``groups[g + 1]``."""
         sums = np.zeros((len(groups) - 1, len(features), self.values.shape[1]))
-        _add_leaves(features, self.nodes, self.values, self.offsets, self.subsets, self.depth, groups, sums)
+        arrays = features, self.nodes, self.values, self.offsets, self.subsets, self.depth, groups, sums
+        over_rows(_add_leaves, len(features), len(self.offsets) * (self.depth + sums.shape[2]), *arrays)
         return sums
 
     def apply(self, features: np.ndarray, tree: int) -> np.ndarray:
@@ -232,10 +234,12 @@ def _add_leaves(
     depth: int,
     groups: np.ndarray,
     sums: np.ndarray,
+    start: int,
+    stop: int,
 ) -> None:
     rows, at = np.empty(_WALKS, np.uint32), np.empty(_WALKS, np.uint32)
-    for first_row in range(0, len(features), _ROWS):
-        n_rows = min(_ROWS, len(features) - first_row)
+    for first_row in range(start, stop, _ROWS):
+        n_rows = min(_ROWS, stop - first_row)
         n_trees = _WALKS // n_rows
         for walk in range(n_trees * n_rows):
             rows[walk] = first_row + walk % n_rows
