@@ -1,7 +1,7 @@
 """
 DMQ on its defaults, on five seeds from 1000: prints the tables of docs/dmq.md.
 
-    python benchmarks/dmq_results.py hard toy_text control scaling long_run
+    python benchmarks/dmq_results.py hard toy_text control long_run
 
 Seconds are those of the CPU, on one thread, without evaluation.
 """

@@ -17,6 +17,8 @@ N_BUMPS, BUMP_SITES = 32, 256
 PENALTY, MOST_NOVEL = 0.04, 5
 #: The evidence at which the oracle's factor has faded, and at which the factor for revisits has.
 ORACLE_EVIDENCE, REVISIT_EVIDENCE = 1.3, 300
+#: The evidence at which the reward counts as found.
+SEARCH_EVIDENCE = 10
 #: Revisits count only in an env where, in some iteration, this share of the steps were such.
 REVISITED_SHARE = 0.05
 #: A longer episode counts as several.
@@ -46,6 +48,11 @@ class Bonus:
     def weight(self) -> float:
         """How much it counts beside the reward. Once 0, it stays 0."""
         return self.strength * max(1 - self.evidence / (REVISIT_EVIDENCE if self._sees_revisits else ORACLE_EVIDENCE), 0)
+
+    @property
+    def searching(self) -> float:
+        """From 1 while the reward has said nothing, to 0 once it is found."""
+        return max(1 - self.evidence / SEARCH_EVIDENCE, 0)
 
     def __call__(self, steps: Step, continues: bool, rng: np.random.Generator) -> np.ndarray:
         """

@@ -27,6 +27,8 @@ LAMBDA, LAMBDA_FOR_CATEGORIES = 0.87, 0.4
 WARM_UP_STEPS, WARM_UP_POWER, SHORTEST_TRACE = 304, 0.4, 1.43
 #: γ and λ for the bonus, which changes too fast to be worth a long view.
 BONUS_GAMMA, BONUS_LAMBDA = 0.965, 0.4
+#: The weight of an action's surprise, -log μ(a), beside the bonus.
+ENTROPY_WEIGHT = 0.25
 #: Of the critic's features, the booster is given this many.
 SMOOTH_SIZE = 64
 
@@ -110,10 +112,7 @@ class CriticSampler(Sampler):
         if self._bonus.weight:
             # Where the reward says nothing yet, the bonus needs only to stand clear of rounding.
             unit = max(advantages.std(), 1e-9 * np.abs(values).max()) or 1e-30
-            curiosity = self._bonus_critic.advantages(
-                window["bonus"] - window["bonus"][rows].mean(), BONUS_GAMMA, BONUS_LAMBDA
-            )
-            advantages += self._bonus.weight * unit / (curiosity.std() or 1) * curiosity
+            advantages += self._bonus.weight * unit * self._curiosity(rows, context)
 
         # A positive factor per state keeps its best action, and lets calm states be heard beside violent ones.
         if typical := np.abs(advantages[rows]).mean():
@@ -130,6 +129,18 @@ class CriticSampler(Sampler):
             values=advantages[rows],
             smooth_basis=smoother.units[rows, :SMOOTH_SIZE],
         )
+
+    def _curiosity(self, rows: np.ndarray, context: Context) -> np.ndarray:
+        """The advantages for the bonus, of about unit size. ``rows`` are the window's valid ones."""
+        window, searching = self._window, self._bonus.searching
+        # While searching, it is no reason to prolong an episode or to end it. After that, a revisit is only a cost.
+        usual = window["bonus"][rows].mean() if searching else 1
+        curiosity = self._bonus_critic.advantages(window["bonus"] - usual, BONUS_GAMMA, BONUS_LAMBDA)
+        curiosity /= curiosity.std() or 1
+        # Entropy keeps alive an action whose use has not been seen yet.
+        odds = np.where(context.heads.one_hot(window["choices"][rows]), window["behaviour"][rows], 1)
+        curiosity[rows] -= ENTROPY_WEIGHT * searching * np.log(odds).sum(axis=1)
+        return curiosity
 
     def _discounts(self, context: Context) -> tuple[float, float]:
         """γ and λ. A short view has little noise, and suffices for what a new policy learns first."""

@@ -1,5 +1,7 @@
 """The default booster: one ensemble that grows from iteration to iteration, inside a trust region."""
 
+import math
+
 import numpy as np
 
 from sb3_boost._jit import kernel
@@ -21,6 +23,8 @@ MAX_STEP = 3.0
 SPREAD_MEMORY = 0.9
 #: An old tree suits the present gains less than a new one, so this many are refitted in place of each.
 REFITS_PER_ROUND = 3
+#: Growth slows once this share of ``max_trees`` is left, which keeps room for states that are found late.
+SLOWING_SHARE = 0.7
 #: The weight of the smoothed gradient beside the raw one, and its ridge penalty per √row.
 SMOOTH_WEIGHT, SMOOTH_PENALTY = 1.5, 0.77
 
@@ -29,10 +33,10 @@ class NewtonBooster(Booster):
     """
     Adds trees to the policy that regress the advantage on ``onehot(a) - μ``, which estimates the natural policy gradient.
 
-    :param n_rounds: Trees per iteration.
+    :param n_rounds: Trees per iteration, at first.
     :param max_depth: Their depth.
     :param max_kl: The most that an iteration may move the policy, as the KL divergence of a softmax over the same scores.
-    :param max_trees: At this many trees, no more are grown; iterations then refit the leaves of those there are.
+    :param max_trees: Towards this many trees, iterations grow fewer and refit the leaves of old ones instead.
         A column with many categories may add one tree beyond that, its table.
     """
 
@@ -58,16 +62,18 @@ class NewtonBooster(Booster):
             column: fit.take_table(batch.features[:, column].astype(np.uint32), context.n_categories[column])
             for column in table_columns(context.n_categories)
         }
-        room = self.max_trees - len(forest)
-        if room > 0:
-            trees = self._grow(fit, batch, min(self.n_rounds, room), context)
-        else:
-            nodes, change = self._refit(fit, batch, forest, context)
+        room = max(self.max_trees - len(forest), 0)
+        n_new = min(self.n_rounds, room, math.ceil(self.n_rounds * (room / (SLOWING_SHARE * self.max_trees)) ** 2))
+        n_refitted = min(REFITS_PER_ROUND * (self.n_rounds - n_new), len(forest))
+        if n_refitted:
+            nodes, change = self._refit(fit, batch, forest, n_refitted, context)
+        if n_new:
+            trees = self._grow(fit, batch, n_new, context)
         step = self._step(fit, batch, context)
-        if room > 0:
-            forest = Forest.concatenate([forest, trees.scaled(SHRINKAGE * step)])
-        else:
+        if n_refitted:
             forest = forest.add_to_values(nodes, change * SHRINKAGE * step)
+        if n_new:
+            forest = Forest.concatenate([forest, trees.scaled(SHRINKAGE * step)])
         for column, table in tables.items():
             if table.any():
                 forest = add_to_table(forest, column, table * step)
@@ -86,10 +92,12 @@ class NewtonBooster(Booster):
             trees.append(tree)
         return Forest.concatenate(trees)
 
-    def _refit(self, fit: "_Regression", batch: Batch, forest: Forest, context: Context) -> tuple[np.ndarray, np.ndarray]:
+    def _refit(
+        self, fit: "_Regression", batch: Batch, forest: Forest, n_trees: int, context: Context
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Some of the forest's nodes, and a Newton step for each."""
         nodes, changes, n_levels = [], [], context.heads.n_levels
-        for tree in context.rng.permutation(len(forest))[: REFITS_PER_ROUND * self.n_rounds]:
+        for tree in context.rng.permutation(len(forest))[:n_trees]:
             start, stop = forest.offsets[tree : tree + 2]
             leaves = forest.apply(batch.features, tree) - np.uint32(start)
             sums = sum_by_node(fit.statistics, leaves, stop - start)

@@ -48,6 +48,29 @@ def test_it_finds_a_goal_that_noise_does_not():
     assert np.median(returns()) > 80 and np.median(returns(bonus=0)) < 10
 
 
+def test_while_it_searches_an_action_that_seems_useless_stays_in_use(monkeypatch):
+    class Dial(gym.Env):
+        """Action 0 turns a dial, and action 1 does nothing. Nothing is ever paid."""
+
+        observation_space, action_space = gym.spaces.Box(0, 7, (1,)), gym.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            self.state = np.zeros(1, np.float32)
+            return self.state, {}
+
+        def step(self, action):
+            self.state = (self.state + (action == 0)) % 8
+            return self.state, 0.0, False, False, {}
+
+    def idle_share():
+        model = BoostedPolicyIteration(vec(lambda: gym.wrappers.TimeLimit(Dial(), 40)), seed=0, trial_interval=0)
+        return model.learn(10_000).action_probabilities(np.arange(8)[:, None])[:, 1].mean()
+
+    with_entropy = idle_share()
+    monkeypatch.setattr("sb3_boost.boosting.critic_sampler.ENTROPY_WEIGHT", 0)
+    assert with_entropy > idle_share() + 0.05
+
+
 def test_a_policy_that_has_learned_gets_no_bonus_unless_asked(tmp_path):
     def weight(model):
         return model.learn(400, log_interval=None).logger.name_to_value["train/bonus_weight"]

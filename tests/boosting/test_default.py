@@ -53,6 +53,14 @@ def test_at_the_cap_the_trees_stay_and_their_leaves_learn_on():
     assert sign_accuracy(model) < 0.1
 
 
+@pytest.mark.parametrize("max_trees", [1, 5, 100])
+def test_growth_slows_towards_the_cap_and_ends_there(max_trees):
+    model = BoostedPolicyIteration(vec(Sign), seed=0, booster_kwargs={"max_trees": max_trees}, trial_interval=0)
+    added = np.diff([0] + [model.learn(320, reset_num_timesteps=False).policy.n_trees for _ in range(45)])
+    assert added[0] == min(9, max_trees) and (np.diff(added) <= 0).all() and added.sum() == max_trees
+    assert max_trees < 100 or np.count_nonzero(added) > 2 * max_trees / 9
+
+
 def test_without_any_reward_or_bonus_the_policy_stays_uniform():
     env = vec(lambda: TransformReward(Sign(), lambda _: 0.0))
     model = BoostedPolicyIteration(env, sampler_kwargs={"bonus": 0}, seed=0).learn(2000)
@@ -89,4 +97,4 @@ def test_bad_parts_are_refused_at_construction(settings, message):
 @pytest.mark.expensive
 def test_a_long_run_keeps_its_return_and_its_size():
     model = BoostedPolicyIteration("CartPole-v1", seed=100, trial_interval=0).learn(2_000_000)
-    assert model.policy.n_trees == 1024 and score(model, "CartPole-v1") >= 475
+    assert model.policy.n_trees == 640 and score(model, "CartPole-v1") >= 475

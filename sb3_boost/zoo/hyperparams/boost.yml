@@ -1,4 +1,5 @@
-# BoostedPolicyIteration. The entries give budgets and wrappers; the algorithm keeps its defaults.
+# BoostedPolicyIteration. The defaults are for a good policy soon. Entries that change them are for the best final return:
+# less noise in the actions, a longer view and smaller steps.
 
 default: &default
   policy: MlpPolicy
@@ -9,29 +10,42 @@ default: &default
 
 CartPole-v1:
   <<: *default
-  n_timesteps: 30000
+  n_timesteps: 100000
 
-Acrobot-v1:
+Acrobot-v1: &patient
   <<: *default
-  n_timesteps: 60000
+  n_envs: 32
+  n_timesteps: 600000
+  gae_lambda: 0.97
+  booster_kwargs: {max_kl: 0.015}
+  sampler_kwargs: {epsilon: 0.01}
 
 MountainCar-v0:
-  <<: *default
-  n_timesteps: 150000
+  <<: *patient
 
 MountainCarContinuous-v0:
   <<: *default
-  n_timesteps: 100000
+  n_timesteps: 20000
 
 Pendulum-v1:
   <<: *default
-  n_timesteps: 60000
+  n_envs: 16
+  n_timesteps: 100000
+  n_steps: 32
+  gamma: 0.98
+  booster_kwargs: {max_kl: 0.015}
+  sampler_kwargs: {epsilon: 0.01, n_units: 384}
 
 # Box2D
 
 LunarLander-v3:
   <<: *default
-  n_timesteps: 500000
+  n_envs: 16
+  n_timesteps: 1000000
+  gamma: 0.999
+  gae_lambda: 0.9
+  booster_kwargs: {max_depth: 7, max_kl: 0.015, max_trees: 3000}
+  sampler_kwargs: {epsilon: 0.01, n_units: 768}
 
 LunarLanderContinuous-v3:
   <<: *default
@@ -70,6 +84,25 @@ MiniGrid-DoorKey-5x5-v0:
 MiniGrid-Unlock-v0:
   <<: *minigrid
   n_timesteps: 200000
+
+MiniGrid-KeyCorridorS3R1-v0:
+  <<: *minigrid
+  n_timesteps: 100000
+
+MiniGrid-MultiRoom-N4-S5-v0:
+  <<: *minigrid
+  n_timesteps: 200000
+
+MiniGrid-DoorKey-8x8-v0: &long_minigrid
+  <<: *minigrid
+  n_timesteps: 300000
+  # Frequent updates with a short view leave a greedy policy with fewer loops.
+  n_steps: 96
+  gae_lambda: 0.75
+
+MiniGrid-KeyCorridorS3R2-v0:
+  <<: *long_minigrid
+  n_timesteps: 1000000
 
 # Built in
 
