@@ -40,7 +40,7 @@ COURSES = {
 LABELS = {"boost": "Boosting", "dmq": "DMQ", "ppo": "PPO", "dqn": "DQN", "sac": "SAC"}
 LABELS |= {f"sbx_{name}": f"SBX {LABELS[name]}" for name in ("ppo", "dqn", "sac")}
 #: Boosting runs on its defaults, whatever its zoo config tunes for the final return.
-UNTUNED = dict.fromkeys(["booster_kwargs", "sampler_kwargs", "gamma", "gae_lambda", "action_levels"]) | {"n_envs": 8}
+UNTUNED = dict.fromkeys(["booster_kwargs", "sampler_kwargs", "gamma", "gae_lambda", "n_steps"]) | {"n_envs": 8}
 COLUMNS = ("algorithm", "solved", "steps to solve", "seconds to solve", "in the env")
 #: Lower seeds are for tuning.
 FIRST_SEED = 1000
