@@ -137,9 +137,10 @@ class CriticSampler(Sampler):
         usual = window["bonus"][rows].mean() if searching else 1
         curiosity = self._bonus_critic.advantages(window["bonus"] - usual, BONUS_GAMMA, BONUS_LAMBDA)
         curiosity /= curiosity.std() or 1
-        # Entropy keeps alive an action whose use has not been seen yet.
-        odds = np.where(context.heads.one_hot(window["choices"][rows]), window["behaviour"][rows], 1)
-        curiosity[rows] -= ENTROPY_WEIGHT * searching * np.log(odds).sum(axis=1)
+        if searching:
+            # Entropy keeps alive an action whose use has not been seen yet.
+            odds = np.where(context.heads.one_hot(window["choices"][rows]), window["behaviour"][rows], 1)
+            curiosity[rows] -= ENTROPY_WEIGHT * searching * np.log(odds).sum(axis=1)
         return curiosity
 
     def _discounts(self, context: Context) -> tuple[float, float]:
