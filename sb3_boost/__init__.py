@@ -16,6 +16,9 @@ _HOMES = {"BoostedPolicyIteration": "boosting", "TreePolicy": "boosting", "DMQ":
 gymnasium.register("sb3_boost/DeepSea-v0", "sb3_boost.envs.deep_sea:DeepSea")
 gymnasium.register("sb3_boost/CombinationLock-v0", "sb3_boost.envs.combination_lock:CombinationLock")
 gymnasium.register("sb3_boost/Inventory-v0", "sb3_boost.envs.inventory:Inventory")
+gymnasium.register("sb3_boost/Battery-v0", "sb3_boost.envs.battery:Battery")
+gymnasium.register("sb3_boost/Catch-v0", "sb3_boost.envs.catch:Catch")
+gymnasium.register("sb3_boost/LostSales-v0", "sb3_boost.envs.lost_sales:LostSales")
 
 
 def __getattr__(name: str) -> Any:
