@@ -57,6 +57,7 @@ def race(env_id: str, arguments: argparse.Namespace) -> Comparison:
         out=arguments.out / env_id,
         settings={"boost": UNTUNED} if "boost" in arguments.algos else {},
         threshold=course.threshold,
+        n_in_a_row=2,
         stop_at_threshold=True,
         max_seconds=arguments.max_seconds or course.max_seconds,
         eval_interval=course.interval,

@@ -58,6 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--steps", type=float, help="training steps per run (default: 50000)")
     add("--out", default="report", metavar="FOLDER", help="where results are kept and resumed from (default: report)")
     add("--threshold", type=float, help="the return that counts as solved (default: the env's registered one)")
+    add("--in-a-row", type=int, dest="n_in_a_row", metavar="N", help="evaluations in a row that must reach it (default: 1)")
     add("--stop-at-threshold", action="store_true", help="end each run when it is solved")
     add("--max-seconds", type=float, help="end each run after this much training")
     add("--eval-episodes", type=int, dest="n_eval_episodes", metavar="N", help="episodes per evaluation (default: 20)")

@@ -18,10 +18,9 @@ from sb3_boost.boosting.online_learners import StumpHedge
 from sb3_boost.boosting.policies import TreePolicy
 from sb3_boost.boosting.rollout_sampler import RolloutSampler
 from sb3_boost.boosting.weak_learners import TreeLearner
-from sb3_boost.common.collector import Collector
-from sb3_boost.common.restarts import ResetDistribution
+from sb3_boost.common.env.collector import Collector, ResetDistribution
+from sb3_boost.common.env.vec_env import AnyEnv
 from sb3_boost.common.settings import find_part, make_part
-from sb3_boost.common.vec_env import AnyEnv
 from sb3_boost.export import ExportableAlgorithm, TreeRule, attributions, tree_picture
 from sb3_boost.export.rules import Reader
 
@@ -149,6 +148,9 @@ class BoostedPolicyIteration(ExportableAlgorithm):
         sampler_class = find_part("sampler", self.sampler, SAMPLERS, Sampler)
         self._sampler = make_part("sampler", sampler_class, self.sampler_kwargs, **shortcuts)
         self._sampler.prepare(self._booster, self.gamma)
+
+    def _recover(self) -> None:
+        self._forget_data()
 
     def _trial_interval(self) -> int | None:
         return self._sampler.default_trial_interval if self.trial_interval is None else self.trial_interval

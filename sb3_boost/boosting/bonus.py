@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sb3_boost.common.collector import Step
+from sb3_boost.common.env.collector import Step
 from sb3_boost.common.fingerprints import observation_fingerprints
 from sb3_boost.linear.basis_fitting import linear_basis, with_bumps
 from sb3_boost.linear.matrices import mean_square_norm

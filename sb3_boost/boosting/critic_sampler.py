@@ -10,7 +10,7 @@ from sb3_boost.boosting.mixture import Mixture
 from sb3_boost.boosting.novelty import CategoryNovelty
 from sb3_boost.boosting.smoother import Smoother
 from sb3_boost.boosting.window import Window
-from sb3_boost.common.collector import Collector, stack_steps
+from sb3_boost.common.env.collector import Collector, stack_steps
 from sb3_boost.common.settings import check_flag, check_integer, check_real
 
 #: An iteration takes this share of the steps so far, within these bounds: quick updates first, cheap ones later.

@@ -6,22 +6,19 @@ Online Learning"): a copy's own mistakes lead it to states that the original nev
 """
 
 import copy
-import sys
 from dataclasses import replace
 from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
-from stable_baselines3.common.callbacks import ConvertCallback
 
 from sb3_boost.boosting.mixture import Mixture
 from sb3_boost.boosting.policies import TreePolicy
 from sb3_boost.boosting.simplex import project
-from sb3_boost.common import normalization
 from sb3_boost.common.algorithm import ArrayAlgorithm
-from sb3_boost.common.candidates import DEFAULT_HORIZON, MIN_EPISODES, Candidate, States, mean_and_error
-from sb3_boost.common.collector import Collector
+from sb3_boost.common.env.collector import Collector
+from sb3_boost.common.env.vec_env import AnyEnv
+from sb3_boost.common.selection.evaluation import DEFAULT_HORIZON, MIN_EPISODES, Candidate, States, mean_and_error
 from sb3_boost.common.settings import check_integer
-from sb3_boost.common.vec_env import AnyEnv
 from sb3_boost.trees import Forest, TreeShape, bin_features, grow_tree
 
 MAX_LEAVES, MAX_TREES, MAX_DEPTH = 4096, 10_000, 32
@@ -73,16 +70,12 @@ def make_student(model: Model, env: AnyEnv | None) -> Model:
     # It counts as trained, so that a later learn() defends its policy.
     student.normalization, student._n_updates = copy.deepcopy(model.normalization), 1
     student._setup_model()
+    student.policy.encoder.set_format(**model.policy.encoder.get_format())
     student.set_env(env)
     if env is not model.env:
         student._seed_generators(model.seed)
     if model.policy.needs_masks and not student.policy.needs_masks:
         raise ValueError("This model was trained with env.action_masks(). Pass an env that has that method.")
-    normalizer = student.get_vec_normalize_env()
-    if model.normalization is not None:
-        normalization.impose(model.normalization, normalizer)
-    elif normalizer is not None and normalizer.norm_obs:
-        raise ValueError("This model has not been trained on normalised observations. Pass an env without VecNormalize.")
     return student
 
 
@@ -105,11 +98,12 @@ class Distiller:
 
     def run(self, model: ArrayAlgorithm, student: ArrayAlgorithm) -> Distillation:
         """Give ``student`` the best copy of ``model``. The steps are taken in the student's env, and counted on it."""
-        self._teacher, self._rng = cast(TreePolicy, model.policy), student._rng
+        # The teacher reads observations as the student's env returns them.
+        self._teacher = cast(TreePolicy, copy.copy(model.policy))
+        self._teacher.encoder = student.policy.encoder
+        self._rng = student._rng
         self._batches: list[States] = []
         self._collector = Collector(student, self._teacher, self._rng)
-        self._collector.callback, self._collector.limit = ConvertCallback(None), sys.maxsize
-        self._collector.callback.init_callback(student)
         lengths = [int(episode["l"]) for episode in model.ep_info_buffer or ()]
         self._horizon = self.max_steps or max([self._collector.time_limit or DEFAULT_HORIZON, *lengths])
 
@@ -152,7 +146,7 @@ class Distiller:
         """Bring its returns up to ``n_episodes``, and keep some of the states that it visits."""
         states: list[States] = []
         while len(candidate.returns) < n_episodes:
-            candidate.play_round(self._collector, self._horizon, states)
+            candidate.play_round(self._collector, self._horizon, visited=states)
         if states:
             self._batches.append(self._some_rows(states, ROWS_PER_BATCH))
         return candidate

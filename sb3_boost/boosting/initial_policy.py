@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sb3_boost.common.actions import ActionHeads
-from sb3_boost.common.observations import ObservationEncoder, take_row
+from sb3_boost.common.env.observations import ObservationEncoder, take_row
 from sb3_boost.trees import Forest
 from sb3_boost.trees.building import interval_tree
 

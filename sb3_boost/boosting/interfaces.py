@@ -8,7 +8,7 @@ from stable_baselines3.common.logger import Logger
 
 from sb3_boost.boosting.mixture import Mixture, WeakPolicy
 from sb3_boost.common.actions import ActionHeads
-from sb3_boost.common.collector import Collector
+from sb3_boost.common.env.collector import Collector
 
 
 class Context(NamedTuple):

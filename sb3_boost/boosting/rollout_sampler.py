@@ -4,7 +4,7 @@ import numpy as np
 
 from sb3_boost.boosting.interfaces import Batch, Booster, Context, Sampler
 from sb3_boost.boosting.mixture import Mixture
-from sb3_boost.common.collector import Collector
+from sb3_boost.common.env.collector import Collector
 from sb3_boost.common.settings import check_flag, check_integer
 
 _IDLE = -1

@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 
 from sb3_boost._jit import kernel
-from sb3_boost.common.collector import Step
+from sb3_boost.common.env.collector import Step
 
 
 class Queue:

@@ -82,12 +82,16 @@ class ActionHeads:
 
     def check_masks(self, masks: Any, n_rows: int, source: str) -> np.ndarray:
         """Return ``masks`` as a boolean matrix with a row per observation; a single mask serves every row."""
-        matrix = np.array(masks, bool, order="C")
+        try:
+            matrix = np.array(masks, bool, order="C")
+        except ValueError:  # A list of flags for each entry of the action, of unequal lengths.
+            matrix = _flatten(masks)
+            matrix = matrix.reshape(n_rows, -1) if matrix.size == n_rows * self.n_levels else matrix
         if matrix.size == self.n_levels:
             matrix = np.tile(matrix.reshape(1, -1), (n_rows, 1))
         if matrix.size != n_rows * self.n_levels or matrix.shape[:1] != (n_rows,):
             raise ValueError(
-                f"{source} has the shape {np.shape(masks)}. For each of the {n_rows} observation(s) "
+                f"{source} has the shape {matrix.shape}. For each of the {n_rows} observation(s) "
                 f"it needs {self.n_levels} flags, one per value of each entry of {self.space}."
             )
         matrix = matrix.reshape(n_rows, self.n_levels)
@@ -99,6 +103,12 @@ class ActionHeads:
                 f"{source} allows no action{entry} in row {row}. Keep one legal, or end the episode in that state."
             )
         return matrix
+
+
+def _flatten(flags: Any) -> np.ndarray:
+    if isinstance(flags, list | tuple) and any(isinstance(part, list | tuple | np.ndarray) for part in flags):
+        return np.concatenate([_flatten(part) for part in flags])
+    return np.ravel(flags).astype(bool)
 
 
 def _head_sizes(space: spaces.Space, action_levels: int | None) -> np.ndarray:

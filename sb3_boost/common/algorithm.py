@@ -4,18 +4,15 @@ import time
 from abc import abstractmethod
 from typing import Self
 
-from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import safe_mean
 
 from sb3_boost._threads import thread_pools
-from sb3_boost.common import normalization
-from sb3_boost.common.candidates import Candidate
-from sb3_boost.common.collector import Collector, StoppedByCallback
+from sb3_boost.common.env import normalization
+from sb3_boost.common.env.collector import Collector, StoppedByCallback
 from sb3_boost.common.model import ArrayModel
-from sb3_boost.common.selection import Selector
+from sb3_boost.common.selection.selector import Selector
 from sb3_boost.common.settings import check_integer
-from sb3_boost.common.vec_env import reward_threshold
 
 
 class ArrayAlgorithm(ArrayModel):
@@ -31,6 +28,10 @@ class ArrayAlgorithm(ArrayModel):
     @abstractmethod
     def _fit(self) -> None:
         """Update the policy from that data, by one assignment to its decider."""
+
+    @abstractmethod
+    def _recover(self) -> None:
+        """Make training possible again after an exception in :meth:`_collect` or :meth:`_fit`, which may come at any line."""
 
     def _is_explored(self) -> bool:
         """Whether the algorithm can tell that more steps would teach it nothing."""
@@ -72,11 +73,15 @@ class ArrayAlgorithm(ArrayModel):
         budget = self.max_timesteps if open_ended else check_integer("total_timesteps", total_timesteps, 0)
         log_interval = None if log_interval is None else check_integer("log_interval", log_interval, 1)
         tb_log_name = tb_log_name or self.saved_name
-        if self.normalization is not None:
-            normalization.impose(self.normalization, self._vec_normalize_env)
-        if self._collector is None or self._collector.in_trial or reset_num_timesteps:
+        self._adapt_to_env()
+        collector = self._collector
+        # After any failure the env may be half way through a step or a reset, so the next call must start afresh.
+        self._collector = None
+        resets = collector is None or collector.is_evaluating or reset_num_timesteps
+        collector = collector or Collector(self, self.policy, self._rng, self.reset_distribution, self.truncation_is_terminal)
+        if resets:
             self._last_obs = None
-        resets = self._last_obs is None
+            collector.prepare_reset()
         if reset_num_timesteps:
             self._iteration = 0
         total_timesteps, callback = self._setup_learn(budget, callback, reset_num_timesteps, tb_log_name, progress_bar)
@@ -84,59 +89,53 @@ class ArrayAlgorithm(ArrayModel):
         self.stop_reason = None
         callback.on_training_start(locals(), globals())
         try:
-            collector = self._resume_collector(callback, resets)
-            self.stop_reason = self._train(collector, total_timesteps, open_ended, log_interval)
+            self._collector = collector
+            with collector.training(callback):
+                if self._must_settle_normalization():
+                    self._settle_normalization(collector, total_timesteps)
+                elif resets:
+                    collector.start(self._last_obs)
+                else:
+                    collector.resume(self._last_obs)
+                if self.normalization is not None and self._vec_normalize_env is not None:
+                    normalization.share_with_callbacks(self.normalization, callback)
+                self.stop_reason = self._train(collector, total_timesteps, open_ended, log_interval)
         except StoppedByCallback:
             self.stop_reason = "callback"
         except BaseException as error:
-            # The env may be half way through a step.
-            self.stop_reason, self._collector = "interrupted" if isinstance(error, KeyboardInterrupt) else "error", None
+            self._collector = None
+            self.stop_reason = "interrupted" if isinstance(error, KeyboardInterrupt) else "error"
+            if not collector.is_stepping:
+                self._recover()
             raise
         finally:
-            if self._collector is not None:
-                # The user's holds frames and modules, which cannot be copied.
-                self._collector.callback = ConvertCallback(None)
             callback.on_training_end()
         if open_ended and self.verbose:
             self.logger.info(f"Stopped after {self.num_timesteps:,} steps: {self.stop_reason}")
         return self
 
-    def _resume_collector(self, callback: BaseCallback, was_reset: bool) -> Collector:
-        if self._collector is None:
-            self._collector = Collector(self, self.policy, self._rng, self.reset_distribution, self.truncation_is_terminal)
-        collector = self._collector
-        collector.callback, collector.in_trial = callback, False
-        if not was_reset:
-            collector.observe(self._last_obs)
-        elif self.reset_distribution is None:
-            collector.start(self._last_obs)
-        else:
-            collector.reset()
-        return collector
-
     def _train(self, collector: Collector, end: int, open_ended: bool, log_interval: int | None) -> str:
+        has_baseline = self._n_updates > 0 or self._starts_from_users_policy()
         selector = Selector(
-            collector, self.n_eval_episodes, end, open_ended, self._trial_interval(), reward_threshold(collector.env)
+            collector,
+            end=end,
+            open_ended=open_ended,
+            n_episodes=self.n_eval_episodes,
+            interval=self._trial_interval(),
+            trusts_training=self._training_shows_iterate(),
+            baseline=self.policy.decider if has_baseline else None,
+            baseline_wins_ties=self._starts_from_users_policy(),
         )
-        selector.trusts_training = self._training_shows_iterate()
-        if self._n_updates or self._starts_from_users_policy():
-            selector.incumbent, selector.incumbent_wins_ties = Candidate(self.policy.decider), self._starts_from_users_policy()
-        collector.limit = end
-        self._settle_normalization(collector)
-
         reason = None
-        while reason is None:
-            collector.limit = selector.training_limit()
-            if collector.remaining <= 0:
-                break
+        while reason is None and self.num_timesteps < (training_end := selector.training_end()):
             previous = self.policy.decider
-            collector.callback.on_rollout_start()
-            self._collect(collector)
-            collector.callback.on_rollout_end()
+            with collector.rollout(training_end):
+                self._collect(collector)
             # The matrices are too small to gain from threads, and one thread keeps results the same on any core count.
             with thread_pools().limit(limits=1, user_api="blas"):
                 self._fit()
-            self._iteration, self._n_updates = self._iteration + 1, self._n_updates + 1
+            self._iteration += 1
+            self._n_updates += 1
             self._update_current_progress_remaining(self.num_timesteps, end)
             explored = open_ended and self._is_explored()
             reason = "explored" if explored else selector.review(previous, self.policy.decider, self._iteration)
@@ -144,29 +143,40 @@ class ArrayAlgorithm(ArrayModel):
                 self.dump_logs()
 
         # A confirmed threshold settles the matter, unless the policy that the call began with may be better still.
-        if reason != "explored" and (reason != "reward_threshold" or selector.incumbent):
+        if reason != "explored" and (reason != "reward_threshold" or has_baseline):
             steps_before = self.num_timesteps
-            self.policy.decider = selector.choose(self.policy.decider, spend_all=not open_ended)
+            self.policy.decider = selector.choose(self.policy.decider)
             if log_interval is not None and self.num_timesteps > steps_before:
                 self.dump_logs()
         return reason or ("max_timesteps" if open_ended else "total_timesteps")
 
-    def _settle_normalization(self, collector: Collector) -> None:
+    def _must_settle_normalization(self) -> bool:
+        return (
+            self.normalization is None and not self._n_updates and normalization.observation_normalizer(self.env) is not None
+        )
+
+    def _settle_normalization(self, collector: Collector, end: int) -> None:
+        """Gather ``VecNormalize``'s statistics on random steps unless the user has frozen them, and start new episodes."""
         normalizer = self._vec_normalize_env
-        if normalizer is None or not normalizer.norm_obs or self.normalization is not None or collector.remaining <= 0:
-            return
-        if self._n_updates:
-            raise ValueError("This model was trained on raw observations. Remove VecNormalize, or give it norm_obs=False.")
+        assert normalizer is not None
         if normalizer.training and self._starts_from_users_policy():
             raise ValueError(
                 "initial_policy would be shown observations under statistics that it has never seen. Remove VecNormalize, "
                 "which trees do not need, or give it the statistics that the policy expects and training=False."
             )
+        if end <= self.num_timesteps:  # No step, so nothing to gather or to fit.
+            return
         if normalizer.training:
             heads = self.policy.heads
-            n_steps = min(normalization.WARM_UP_STEPS, collector.remaining // 4)
-            collector.run(lambda _, masks: heads.sample(heads.uniform(masks), self._rng), n_steps)
-        self.normalization = normalization.freeze(normalizer)
+            warm_up_end = self.num_timesteps + min(normalization.WARM_UP_STEPS, (end - self.num_timesteps) // 4)
+            with normalization.gathering(normalizer) as record:
+                self._adapt_to_env()
+                collector.reset()
+                while self.num_timesteps < warm_up_end:
+                    collector.step(heads.sample(heads.uniform(collector.masks), self._rng))
+                    record()
+        self.normalization = normalization.statistics_of(normalizer)
+        self._adapt_to_env()
         collector.reset()
 
     def dump_logs(self) -> None:

@@ -1,28 +1,57 @@
 """What a model of either algorithm is: its settings, env and policy, made by a call or read from a file."""
 
+import functools
+import warnings
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.vec_env import unwrap_vec_normalize
+from stable_baselines3.common.utils import set_random_seed
+from stable_baselines3.common.vec_env import VecFrameStack, unwrap_vec_normalize
 
-from sb3_boost.common import normalization
-from sb3_boost.common.archive import File, SavedModel, write_archive
-from sb3_boost.common.collector import Collector
-from sb3_boost.common.observations import same_observations
+from sb3_boost.common.env import normalization
+from sb3_boost.common.env.collector import Collector, ResetDistribution
+from sb3_boost.common.env.observations import MASK_KEY, same_observations
+from sb3_boost.common.env.sub_envs import has_mask_method, has_sub_envs
+from sb3_boost.common.env.vec_env import AnyEnv, as_vec_env, own_shapes, seed_env, vec_layers
 from sb3_boost.common.policies import ArrayPolicy, State
-from sb3_boost.common.restarts import ResetDistribution, can_restart
+from sb3_boost.common.saving.archive import File, SavedModel, write_archive
 from sb3_boost.common.settings import check_flag, check_integer, check_real, parameter_names, refuse_unknown, suggest
-from sb3_boost.common.vec_env import AnyEnv, as_vec_env
 
 # Constructor arguments that say where and on what a model runs, and are not saved as settings.
 _NOT_SETTINGS = ("policy", "env", "n_envs", "device")
 _COUNTERS = ("num_timesteps", "n_envs", "_total_timesteps", "_episode_num", "_n_updates")
+
+
+class _WarningClassMethod(classmethod):
+    """A class method that warns when it is called on a model, which looks as if it changed that model."""
+
+    def __get__(self, model: Any, owner: type | None = None) -> Callable[..., Any]:
+        load = super().__get__(model, owner)
+        if model is None:
+            return load
+
+        @functools.wraps(load)
+        def load_with_warning(*args: Any, **kwargs: Any) -> Any:
+            warnings.warn(
+                f"load returns a new model and leaves this one as it is. Write model = {type(model).__name__}.load(path), "
+                "or call model.set_parameters(path).",
+                stacklevel=2,
+            )
+            return load(*args, **kwargs)
+
+        return load_with_warning
+
+
+if TYPE_CHECKING:  # Type checkers know only the built-in.
+    from builtins import classmethod as _load_method
+else:
+    _load_method = _WarningClassMethod
 
 
 class ArrayModel(BaseAlgorithm):
@@ -131,17 +160,39 @@ class ArrayModel(BaseAlgorithm):
         )
         if self.feature_names is not None:
             self.feature_names = self.policy.encoder.names
-        self._note_masks()
+        self._adapt_to_env()
         self._seed_generators(self.seed)
 
-    def _note_masks(self) -> None:
-        if self.env is not None:
-            self.policy.needs_masks = self.env.has_attr("action_masks") and self.policy.encoder.mask_columns is None
+    def _adapt_to_env(self) -> None:
+        """Have the policy read observations as the env returns them, and the env normalise them as the policy expects."""
+        if self.env is None:
+            return
+        policy = self.policy
+        encoder = policy.encoder
+        if policy.n_stacked_masks > 1:
+            is_stacked = any(isinstance(layer, VecFrameStack) for layer in vec_layers(self.env))
+            mask_shape = self.env.observation_space[MASK_KEY].shape  # type: ignore[index]
+            if not is_stacked and mask_shape[-1] != policy.heads.n_levels:
+                raise policy.mask_size_error(policy.n_stacked_masks * policy.heads.n_levels)
+        statistics = self.normalization
+        normalizer = normalization.observation_normalizer(self.env)
+        if normalizer is not None:
+            if statistics is not None:
+                normalization.impose(statistics, normalizer)
+            elif self._n_updates:
+                normalization.impose(normalization.identity_for(normalizer), normalizer)
+            else:
+                statistics = normalization.statistics_of(normalizer)
+        shapes = own_shapes(self.env)
+        takes_raw = statistics is not None and normalizer is None
+        encoder.set_format(encoder.dtypes, [shapes[field.key] for field in encoder.fields], statistics, takes_raw)
+        policy.needs_masks = has_mask_method(self.env) and encoder.mask_columns is None
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed training, ``predict`` and the env, and, as SB3 does, the global generators that an env may draw from."""
-        super().set_random_seed(seed)
         if seed is not None:
+            set_random_seed(seed)
+            self.action_space.seed(seed)
             self._seed_generators(seed)
 
     def _seed_generators(self, seed: int | None) -> None:
@@ -150,17 +201,17 @@ class ArrayModel(BaseAlgorithm):
         self._rng, self.policy.rng = np.random.default_rng(entropy).spawn(2)
         self._collector = None
         if seed is not None and self.env is not None:
-            self.env.seed(int(self._rng.integers(2**31)) if self.num_timesteps else seed)
+            seed_env(self.env, int(self._rng.integers(2**31)) if self.num_timesteps else seed)
 
     def _attach(self, env: AnyEnv, n_envs: int | None) -> None:
         env = as_vec_env(env, n_envs)
         if not hasattr(self, "observation_space"):
             self.observation_space, self.action_space = env.observation_space, env.action_space
-        elif not same_observations(self.observation_space, env.observation_space):
+        elif not same_observations(self.observation_space, env.observation_space, self.normalization is not None):
             raise ValueError(f"Observation spaces do not match: {self.observation_space} != {env.observation_space}")
         elif self.action_space != env.action_space:
             raise ValueError(f"Action spaces do not match: {self.action_space} != {env.action_space}")
-        if self.reset_distribution is not None and not can_restart(env):
+        if self.reset_distribution is not None and not has_sub_envs(env):
             raise ValueError(
                 "reset_distribution needs sub-envs that can be reset one by one. "
                 "Use an env id, a DummyVecEnv, a SubprocVecEnv, or Gymnasium's SyncVectorEnv or AsyncVectorEnv."
@@ -171,12 +222,19 @@ class ArrayModel(BaseAlgorithm):
         """
         Train on another env with the same spaces from now on. The policy stays; what was gathered for it is dropped.
 
+        ``predict`` then takes observations as this env returns them, with or without ``VecNormalize``.
+
         :param env: An id, an env, or any number of envs.
         :param force_reset: Accepted for compatibility with SB3. A new env is always reset.
         """
         if env is not self.env:
-            self._attach(env, None)
-            self._note_masks()
+            previous = {name: vars(self).get(name) for name in ("env", "n_envs", "_vec_normalize_env")}
+            try:
+                self._attach(env, None)
+                self._adapt_to_env()
+            except ValueError:
+                vars(self).update(previous)
+                raise
             self._forget_data()
         self._collector = None
 
@@ -212,11 +270,13 @@ class ArrayModel(BaseAlgorithm):
         :param exclude: Attributes to leave out.
         :param include: Attributes to save that would be left out.
         """
+        self.policy.check_parameters()
         left_out = {*(exclude or ()), *self._excluded_save_params()}.difference(include or ())
         attributes = {name: value for name, value in vars(self).items() if name not in left_out}
+        attributes["_observation_format"] = self.policy.encoder.get_format()
         write_archive(path, self.saved_name, attributes, self.policy.to_arrays(), self.built_in_classes)
 
-    @classmethod
+    @_load_method
     def load(
         cls,
         path: File,
@@ -232,7 +292,8 @@ class ArrayModel(BaseAlgorithm):
         Read a saved model. Unless ``trusted``, no code from the file is run. Global generators are left alone.
 
         :param path: A path, with or without ``.zip``, or a binary file.
-        :param env: To train on: an id, an env, or any number of envs. Not needed to predict.
+        :param env: To train on: an id, an env, or any number of envs. Not needed to predict. If it is given, ``predict``
+            takes observations as it returns them, and a ``VecNormalize`` in it gets the model's statistics.
         :param device: Accepted for compatibility with SB3. Everything runs on the CPU.
         :param custom_objects: Values that replace saved attributes of the same name.
         :param print_system_info: Print the versions that the model was saved with.
@@ -249,14 +310,20 @@ class ArrayModel(BaseAlgorithm):
         attributes = saved.attributes((custom_objects or {}) | kwargs, check_flag("trusted", trusted))
         settings = {name: attributes.pop(name) for name in cls._setting_names() if name in attributes}
         settings |= {name: value for name, value in kwargs.items() if name not in attributes}
+        saved.warn_of_defaults([name for name in cls._setting_names() if name not in settings])
+        observation_format = attributes.pop("_observation_format", None)
         model = cls(policy=attributes.pop("policy_class", None), env=None, _init_setup_model=False, **settings)  # type: ignore[call-arg]
         with saved.blaming_damage():
             model._restore(attributes)
-        if env is not None:
-            model._attach(env, n_envs)
         model._setup_model()
         model.policy.load_arrays(saved.arrays(trusted))
-        model._note_masks()
+        with saved.blaming_damage():
+            encoder = model.policy.encoder
+            encoder.set_format(**observation_format or encoder.format_of_version_1() | {"normalization": model.normalization})
+        if env is not None:
+            model._attach(env, n_envs)
+            model._adapt_to_env()
+            model._seed_generators(model.seed)
         return model
 
     def _restore(self, attributes: dict[str, Any]) -> None:
@@ -274,17 +341,28 @@ class ArrayModel(BaseAlgorithm):
         trusted: bool = False,
     ) -> None:
         """
-        Replace the policy's parameters.
+        Replace the policy's parameters. A file also brings the ``VecNormalize`` statistics that they were fitted on.
 
         :param load_path_or_dict: A saved model, or what ``get_parameters`` returned.
         :param exact_match: Require every parameter, and nothing else.
         :param device: Accepted for compatibility with SB3.
         :param trusted: Unpickle fitted estimators that the file holds.
         """
-        if not isinstance(load_path_or_dict, dict):
-            load_path_or_dict = {
-                "policy": SavedModel(load_path_or_dict, self.saved_name, self.built_in_classes).arrays(trusted)
-            }
-        if unknown := load_path_or_dict.keys() - {"policy"}:
-            raise ValueError(f"{sorted(unknown)} name nothing in this model. Its parameters are all under 'policy'.")
-        super().set_parameters(load_path_or_dict, exact_match)
+        if isinstance(load_path_or_dict, dict):
+            if unknown := load_path_or_dict.keys() - {"policy"}:
+                raise ValueError(f"{sorted(unknown)} name nothing in this model. Its parameters are all under 'policy'.")
+            super().set_parameters(load_path_or_dict, exact_match)
+            return
+        saved = SavedModel(load_path_or_dict, self.saved_name, self.built_in_classes)
+        previous = self.policy.decider, self.normalization
+        self.policy.load_state_dict(saved.arrays(trusted), exact_match)
+        # The parameters mean something only under the statistics that they were fitted on.
+        self.normalization = saved.plain_attribute("normalization")
+        if self.normalization != previous[1]:
+            try:
+                self._adapt_to_env()
+            except ValueError:
+                self.policy.decider, self.normalization = previous
+                raise
+            self._forget_data()
+            self._collector = None

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch as th
@@ -11,7 +11,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_boost.common.actions import ActionHeads
-from sb3_boost.common.observations import MASK_KEY, ObservationEncoder
+from sb3_boost.common.env.observations import MASK_KEY, ObservationEncoder
 
 State = tuple[np.ndarray, ...] | None
 
@@ -52,11 +52,21 @@ class ArrayPolicy(BasePolicy):
         self.needs_masks = False
         #: Draws the actions of ``predict``. Training has its own generator, so evaluating does not disturb it.
         self.rng = np.random.default_rng()
-        if (columns := self.encoder.mask_columns) and columns.stop - columns.start != self.heads.n_levels:
-            raise ValueError(
-                f"The observation's '{MASK_KEY}' has {columns.stop - columns.start} entries, but {action_space} needs "
-                f"{self.heads.n_levels}: one per value of each entry of the action. Resize it, or give the key another name."
-            )
+        #: How many masks the observation holds. Under a frame stack there are several, and the last is the present one.
+        self.n_stacked_masks = 1
+        if columns := self.encoder.mask_columns:
+            size = columns.stop - columns.start
+            self.n_stacked_masks, remainder = divmod(size, self.heads.n_levels)
+            if remainder:
+                raise self.mask_size_error(size)
+            self.encoder.mask_columns = slice(columns.stop - self.heads.n_levels, columns.stop)
+
+    def mask_size_error(self, size: int) -> ValueError:
+        """The error for a mask in the observation that has ``size`` entries."""
+        return ValueError(
+            f"The observation's '{MASK_KEY}' has {size} entries, but {self.action_space} needs {self.heads.n_levels}: "
+            "one per value of each entry of the action. Resize it, or give the key another name."
+        )
 
     @abstractmethod
     def _decide(
@@ -112,7 +122,7 @@ class ArrayPolicy(BasePolicy):
         """The levels that both ``action_masks`` and the mask in the observation allow, where there are such."""
         masks = None if action_masks is None else self.heads.check_masks(action_masks, len(features), source)
         if self.encoder.mask_columns is not None:
-            observed = features[:, self.encoder.mask_columns] != 0
+            observed = self.encoder.observed_masks(features)
             masks = self.heads.check_masks(observed if masks is None else observed & masks, len(features), source)
         return self._all_legal.repeat(len(features), 0) if masks is None else masks
 
@@ -154,6 +164,30 @@ class ArrayPolicy(BasePolicy):
             self.decider, self.needs_masks = previous
             raise RuntimeError(f"The parameters do not fit this {type(self).__name__}: {unexpected} are unexpected.")
         return th.nn.modules.module._IncompatibleKeys([], unexpected)
+
+    def check_parameters(self) -> None:
+        """Raise a ValueError if the parameters could not be loaded again, as when training has left NaN in them."""
+        try:
+            self._read_decider(self.to_arrays())
+        except ValueError as error:
+            raise ValueError(
+                f"This policy is broken: {error}. Nothing was written. Go on from an earlier checkpoint."
+            ) from error
+
+    def save(self, path: str) -> None:
+        """Pickle the policy alone, as SB3 does, with the format in which it reads observations."""
+        self.check_parameters()
+        saved = {"state_dict": self.state_dict(), "data": self._get_constructor_parameters()}
+        th.save(saved | {"observation_format": self.encoder.get_format()}, path)
+
+    @classmethod
+    def load(cls, path: str, device: th.device | str = "auto") -> Self:
+        """Unpickle what :meth:`save` wrote, which can run any code."""
+        saved = th.load(path, weights_only=False)
+        policy = cls(**saved["data"])
+        policy.load_state_dict(saved["state_dict"])
+        policy.encoder.set_format(**saved.get("observation_format") or policy.encoder.format_of_version_1())
+        return policy
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {

@@ -38,6 +38,7 @@ def compare(
     settings: Mapping[str, Mapping[str, Any]] | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     threshold: float | None = None,
+    n_in_a_row: int = 1,
     stop_at_threshold: bool = False,
     max_seconds: float | None = None,
     n_eval_episodes: int = 20,
@@ -60,7 +61,8 @@ def compare(
     :param out: The folder to write to. Finished runs in it with the same env and settings are not repeated.
     :param settings: Changes to the configs, by algorithm, as in ``{"boost": {"gamma": 0.99}}``.
     :param env_kwargs: Arguments for the env.
-    :param threshold: The return that counts as solved. By default, the env's registered one.
+    :param threshold: The return that counts as solved. By default, the env's registered one, unless the task was changed.
+    :param n_in_a_row: How many evaluations in a row must reach it. The cost of solving is that of the first of them.
     :param stop_at_threshold: End each run when it is solved.
     :param max_seconds: End each run after this much training.
     :param n_eval_episodes: Episodes per evaluation.
@@ -85,9 +87,10 @@ def compare(
     task = Task.of(env, env_kwargs or {})
     threshold = _optional(check_real, "threshold", task.threshold if threshold is None else threshold, -math.inf)
     if stop_at_threshold and threshold is None:
-        raise ValueError(f"{task.name} has no registered threshold to stop at. Give one.")
+        raise ValueError(f"{task.name} has no registered threshold to stop at, or is not as it was registered. Give one.")
     rules = Rules(
         threshold=threshold,
+        n_in_a_row=check_integer("n_in_a_row", n_in_a_row, 1),
         stop_at_threshold=check_flag("stop_at_threshold", stop_at_threshold),
         max_seconds=_optional(check_real, "max_seconds", max_seconds, 0, math.inf, "()"),
         n_eval_episodes=check_integer("n_eval_episodes", n_eval_episodes, 1),

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
-import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize
@@ -19,7 +18,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from sb3_boost.common.extras import require
 from sb3_boost.common.settings import suggest
 from sb3_boost.compare.task import EnvFactory, Task
-from sb3_boost.zoo.launcher import ALGORITHMS
+from sb3_boost.zoo.algorithms import ALGORITHMS
 
 
 class Algorithm(NamedTuple):
@@ -89,6 +88,8 @@ class Contender:
         if entry_name == "default" and task.has_dict_observations:
             settings["policy"] = "MultiInputPolicy"
         settings["n_timesteps"] = steps or int(settings["n_timesteps"])
+        # A zoo key that is changed to None is dropped.
+        settings = {key: value for key, value in settings.items() if key not in changes or key == "n_timesteps"}
         settings |= check_entry(changes, pkgutil.resolve_name(KNOWN[name].path))
 
         source = f"{'sb3_boost' if ours else 'RL Zoo'}'s entry for this env"
@@ -112,12 +113,15 @@ class Contender:
         """The envs to train on, or ``n_envs`` to evaluate on. Monitors sit inside, and so see the true rewards."""
         from rl_zoo3 import get_wrapper_class
 
-        settings, training = self.settings, n_envs is None
+        from sb3_boost.zoo.config import read_value
+
+        settings = self.settings
+        training = n_envs is None
         wrap = get_wrapper_class(settings) or (lambda env: env)
         env: Any = TimedVecEnv([lambda: outermost(wrap(Monitor(make_env())))] * (n_envs or settings.get("n_envs", 1)))
         if wrap_all := get_wrapper_class(settings, "vec_env_wrapper"):
             env = wrap_all(env)
-        if normalize := _evaluate(settings.get("normalize")):
+        if normalize := read_value("normalize", settings.get("normalize")):
             options = {"gamma": settings.get("gamma", 0.99), **(normalize if isinstance(normalize, dict) else {})}
             env = VecNormalize(env, **{**options, "training": training})
         return VecFrameStack(env, settings["frame_stack"]) if "frame_stack" in settings else env
@@ -125,14 +129,14 @@ class Contender:
     def make_model(self, env: VecEnv, seed: int | None, **changes: Any) -> BaseAlgorithm:
         from rl_zoo3 import linear_schedule
 
-        from sb3_boost.zoo.config import ZOO_KEYS
+        from sb3_boost.zoo.config import ZOO_KEYS, read_value
 
         # A copy, so that no run sees what another did to an object in the settings.
         kwargs = copy.deepcopy({key: value for key, value in self.settings.items() if key not in ZOO_KEYS})
         for key, value in kwargs.items():
             if isinstance(value, str) and value.startswith("lin_"):
                 kwargs[key] = linear_schedule(value.removeprefix("lin_"))
-        kwargs["policy_kwargs"] = _evaluate(kwargs.get("policy_kwargs"))
+        kwargs["policy_kwargs"] = read_value("policy_kwargs", kwargs.get("policy_kwargs"))
         return self.algorithm(env=env, seed=seed, device="cpu", **kwargs | changes)
 
     def obstacle(self, task: Task) -> str | None:
@@ -147,11 +151,6 @@ class Contender:
             check_env(task.make_env, self.settings)
             with closing(self.make_envs(task.make_env)) as env:
                 self.make_model(env, seed=None)
-        except (ValueError, TypeError, AssertionError, NotImplementedError, ImportError) as error:
+        except (ValueError, TypeError, AttributeError, AssertionError, NotImplementedError, ImportError) as error:
             return " ".join(str(error).split())
         return None
-
-
-def _evaluate(value: Any) -> Any:
-    # The zoo's configs write these settings as Python, such as "dict(activation_fn=nn.ReLU)".
-    return eval(value, {"nn": th.nn, "th": th}) if isinstance(value, str) else value

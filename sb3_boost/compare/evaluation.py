@@ -8,8 +8,9 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization
+from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_boost.common.env.normalization import sync_normalization
 from sb3_boost.compare.contenders import Contender
 from sb3_boost.compare.task import Rules, Task
 
@@ -63,7 +64,7 @@ class Evaluator:
     def _play(self, model: Any, env: VecEnv) -> np.ndarray:
         from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_with_masks
 
-        sync_envs_normalization(self.training_env, env)
+        sync_normalization(self.training_env, env)
         env.seed(FIRST_SEED)
         evaluate: Any = evaluate_with_masks if self.task.has_masks else evaluate_policy
         return np.array(evaluate(model, env, env.num_envs, self.rules.deterministic, return_episode_rewards=True)[0])
@@ -71,7 +72,7 @@ class Evaluator:
     def predict_seconds(self, model: BaseAlgorithm) -> float:
         """The median time of ``predict`` for one observation."""
         with closing(self._make_envs(1)) as env:
-            sync_envs_normalization(self.training_env, env)
+            sync_normalization(self.training_env, env)
             env.seed(FIRST_SEED)
             observation: Any = env.reset()
             options: dict[str, Any] = {"episode_start": np.ones(1, bool), "deterministic": self.rules.deterministic}

@@ -38,7 +38,7 @@ class Comparison:
 
     def costs(self, algorithm: str) -> np.ndarray:
         """Two rows: each run's steps to the threshold, and its seconds. Both are infinite for a run that fell short."""
-        return np.array([run.cost(self.rules.threshold) for run in self.runs[algorithm]], float).T
+        return np.array([run.cost(self.rules.threshold, self.rules.n_in_a_row) for run in self.runs[algorithm]], float).T
 
     def summary(self, algorithm: str) -> dict[str, str]:
         """The algorithm's row of the table, by heading."""
@@ -63,6 +63,8 @@ class Comparison:
             "The rest are medians over seeds, with the range in brackets. Seconds are for training alone, on one thread.",
             "There is no threshold to solve." if rules.threshold is None else f"Solved means a return of {rules.threshold:g}.",
         ]
+        if rules.threshold is not None and rules.n_in_a_row > 1:
+            method.append(f"It must be reached in {rules.n_in_a_row} evaluations in a row, and counts from the first.")
         if not self.task.has_time_limit:
             method.append(f"The env states no time limit, so evaluation episodes are cut at {EPISODE_LIMIT:,} steps.")
         settings = [f"{each.name} had {each.source}: {each.settings}" for each in self.contenders]
@@ -83,7 +85,7 @@ class Comparison:
         rows = (
             [
                 *(run.algorithm, run.seed, run.returns[-1], run.steps[-1], run.seconds[-1]),
-                *(cost if math.isfinite(cost) else "" for cost in run.cost(self.rules.threshold)),
+                *(cost if math.isfinite(cost) else "" for cost in run.cost(self.rules.threshold, self.rules.n_in_a_row)),
                 *(run.env_seconds, run.model_bytes, run.predict_seconds),
             ]
             for runs in self.runs.values()

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_boost.common.vec_env import reward_threshold
+from sb3_boost.common.env.description import describe_env
 from sb3_boost.compare.fingerprint import fingerprint
 
 EnvFactory = Callable[[], gym.Env]
@@ -20,6 +19,7 @@ class Rules:
     """See :func:`~sb3_boost.compare.compare`."""
 
     threshold: float | None
+    n_in_a_row: int
     stop_at_threshold: bool
     max_seconds: float | None
     n_eval_episodes: int
@@ -57,7 +57,8 @@ class Task:
         if not isinstance(sample, gym.Env):
             raise ValueError(f"The env function must return one Gymnasium env, not a {type(sample).__name__}.")
         with closing(sample):
-            name = sample.spec.id if sample.spec else type(sample.unwrapped).__name__
+            description = describe_env(sample)
+            name = sample.unwrapped.spec.id if sample.unwrapped.spec else type(sample.unwrapped).__name__
             if isinstance(env, str):  # A spec, unlike an id, needs no registration in the worker.
                 make_env = functools.partial(gym.make, gym.spec(name))
             return cls(
@@ -65,15 +66,8 @@ class Task:
                 name=name,
                 config_id=name if isinstance(env, str) and not env_kwargs else None,
                 fingerprint=fingerprint(sample),
-                threshold=_threshold(sample),
+                threshold=description.reward_threshold,
                 has_masks=sample.has_wrapper_attr("action_masks"),
                 has_dict_observations=isinstance(sample.observation_space, gym.spaces.Dict),
-                # An unregistered env has no spec to ask, and the zoo replaces the class TimeLimit.
-                has_time_limit=sample.has_wrapper_attr("_max_episode_steps"),
+                has_time_limit=description.time_limit is not None,
             )
-
-
-def _threshold(env: gym.Env) -> float | None:
-    # Without its observations, which DummyVecEnv may not take until a contender's wrapper has simplified them.
-    blind: gym.Env = gym.wrappers.TransformObservation(env, lambda _: 0, gym.spaces.Discrete(1))
-    return reward_threshold(DummyVecEnv([lambda: blind]))

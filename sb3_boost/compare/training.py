@@ -48,12 +48,17 @@ class Run:
     model_bytes: int
     predict_seconds: float
 
-    def cost(self, threshold: float | None) -> tuple[float, float]:
-        """The steps and the seconds until an evaluation first reached ``threshold``; infinite if none did."""
-        for steps, seconds, score in zip(self.steps, self.seconds, self.returns, strict=True):
-            if threshold is not None and score >= threshold:
-                return steps, seconds
-        return math.inf, math.inf
+    def cost(self, threshold: float | None, n_in_a_row: int = 1) -> tuple[float, float]:
+        """The steps and seconds to the first of so many evaluations in a row that reached ``threshold``, or infinity."""
+        first = _first_of_streak(self.returns, threshold, n_in_a_row)
+        return (math.inf, math.inf) if first is None else (self.steps[first], self.seconds[first])
+
+
+def _first_of_streak(returns: list[float], threshold: float | None, length: int) -> int | None:
+    starts = range(len(returns) - length + 1)
+    return next(
+        (start for start in starts if threshold is not None and min(returns[start : start + length]) >= threshold), None
+    )
 
 
 class _Referee(BaseCallback):
@@ -77,7 +82,8 @@ class _Referee(BaseCallback):
         seconds = self.seconds
         score = self.evaluator.score(self.model, may_screen)
         self.curve.append((int(self.model.num_timesteps), seconds, score))
-        self.won = self.rules.stop_at_threshold and self.rules.threshold is not None and score >= self.rules.threshold
+        latest = [score for _, _, score in self.curve[-self.rules.n_in_a_row :]]
+        self.won = self.rules.stop_at_threshold and _first_of_streak(latest, self.rules.threshold, self.rules.n_in_a_row) == 0
         self._started = time.perf_counter() - seconds
 
     def _on_step(self) -> bool:

@@ -7,9 +7,9 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 
-from sb3_boost.common.collector import Collector
+from sb3_boost.common.env.collector import Collector
+from sb3_boost.common.env.vec_env import AnyEnv
 from sb3_boost.common.settings import check_integer, find_part, make_part
-from sb3_boost.common.vec_env import AnyEnv
 from sb3_boost.dmq.explorer import Explorer, Problem
 from sb3_boost.dmq.features import FeatureChooser, check_features
 from sb3_boost.dmq.planning_explorer import PlanningExplorer
@@ -130,6 +130,10 @@ class DMQ(ExportableAlgorithm):
         shortcuts = {} if self.n_steps is None else {"n_steps": self.n_steps}
         self._explorer = make_part("explorer", explorer_class, self.explorer_kwargs, **shortcuts)
         self._n_steps_gathered = 0
+
+    def _recover(self) -> None:
+        if not (hasattr(self._explorer, "problem") and self._explorer.recover()):
+            self._forget_data()
 
     def _make_policy(self, **kwargs: Any) -> LinearQPolicy:
         return cast(LinearQPolicy, self.policy_class(horizon=self.horizon, features=self.features, **kwargs))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sb3_boost.common.collector import Collector, Step
+from sb3_boost.common.env.collector import Collector, Step
 from sb3_boost.dmq.explorer import Problem
 from sb3_boost.dmq.joint_actions import draw_best
 from sb3_boost.dmq.linear_q import LinearQ

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from sb3_boost.common.collector import Collector, Step
+from sb3_boost.common.env.collector import Collector, Step
 from sb3_boost.dmq.features import FeatureChooser
 from sb3_boost.dmq.joint_actions import JointActions
 from sb3_boost.dmq.linear_q import LinearQ
@@ -79,6 +79,10 @@ class Explorer(ABC):
     @abstractmethod
     def fit(self, rng: np.random.Generator) -> LinearQ | None:
         """The new Q function, or None if there is none yet."""
+
+    def recover(self) -> bool:
+        """After an exception at any line of its own, go back to a sound state. If it returns False, it is built anew."""
+        return False
 
     def policy_set_sizes(self) -> list[int]:
         """How many policies have gathered the data, per level or for all levels together."""

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from sb3_boost.common.observations import ObservationEncoder
+from sb3_boost.common.env.observations import ObservationEncoder
 from sb3_boost.dmq.linear_q import MAX_WEIGHTS, check_weight_count
 from sb3_boost.dmq.transitions import END, Transitions
 from sb3_boost.linear.basis_fitting import SAMPLE_SIZE, linear_basis, predicts_better, with_bumps, with_spikes

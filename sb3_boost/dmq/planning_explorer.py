@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from sb3_boost.common.collector import Collector
+from sb3_boost.common.env.collector import Collector
 from sb3_boost.common.fingerprints import fingerprints
 from sb3_boost.common.settings import check_integer, check_real
 from sb3_boost.dmq.explorer import Explorer, Problem
@@ -39,6 +39,7 @@ class PlanningExplorer(Explorer):
         self._n_plans = self._n_steps_taken = self._quiet_steps = self._quiet_episodes = 0
         # The flagged pairs that were tried since the plan was made.
         self._tried: dict[int, Counter[int]] = {}
+        self._last_sound: tuple[Transitions, Plan] | None = None
 
     def start(self, problem: Problem) -> None:
         super().start(problem)
@@ -72,7 +73,16 @@ class PlanningExplorer(Explorer):
         self._n_plans, self._tried = self._n_plans + 1, {}
         long_enough = self._quiet_episodes >= QUIET_EPISODES or self._quiet_steps >= QUIET_STEPS
         self.finished = long_enough and self._quiet_steps >= QUIET_SHARE * self._n_steps_taken
+        self._last_sound = self.data.snapshot(), self._plan
         return self._plan.q
+
+    def recover(self) -> bool:
+        if self._last_sound is None:
+            return False
+        data, self._plan = self._last_sound
+        self.data = data.snapshot()
+        self._tried = {}
+        return True
 
     def policy_set_sizes(self) -> list[int]:
         return [self._n_plans]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sb3_boost.common.normalization import Normalization
+from sb3_boost.common.env.normalization import Normalization
 from sb3_boost.common.settings import check_integer
 from sb3_boost.dmq.policies import LinearQPolicy
 from sb3_boost.export import LinearRule
@@ -31,7 +31,7 @@ def weights_by_name(policy: LinearQPolicy, normalization: Normalization | None, 
     constant = np.full(q.actions.n, q.intercepts[level])
     if isinstance(basis := q.feature_map, Basis):
         # Training sees standardised columns. A reader wants the change in Q per unit of the env's own.
-        units, columns = Units(encoder, normalization), slice(encoder.n_features)
+        units, columns = Units(encoder.fields, normalization), slice(encoder.n_features)
         weights[columns] /= (basis.scale * units.std)[:, None]
         constant -= (units.restore(basis.center) + encoder.starts) @ weights[columns]
         weights[encoder.n_features] *= basis.constant

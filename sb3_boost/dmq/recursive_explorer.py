@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from sb3_boost.common.collector import Collector
+from sb3_boost.common.env.collector import Collector
 from sb3_boost.common.settings import check_integer, check_real
 from sb3_boost.dmq.episodes import RANDOM, Episodes, Snapshots
 from sb3_boost.dmq.explorer import Explorer, Problem

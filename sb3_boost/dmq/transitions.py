@@ -1,8 +1,11 @@
 """The steps that were taken, with each distinct state and each distinct transition stored once."""
 
+import copy
+from typing import Self
+
 import numpy as np
 
-from sb3_boost.common.collector import Step
+from sb3_boost.common.env.collector import Step
 from sb3_boost.common.fingerprints import fingerprints, observation_fingerprints
 
 #: Most numbers in the stored states and in what planning holds for each of them.
@@ -86,6 +89,14 @@ class Transitions:
         if len(self) > room:
             self.counts = thin(self.counts, priorities, room, rng)
             self._tidy()
+
+    def snapshot(self) -> Self:
+        """A copy, after :meth:`merge`. It shares the arrays, which are replaced and never written to."""
+        twin = copy.copy(self)
+        twin._index_of = self._index_of.copy()
+        twin._new_states = []
+        twin._new_steps = []
+        return twin
 
     def distinct_observations(self) -> np.ndarray:
         """The index of one state for each observation, whatever its level and mask."""

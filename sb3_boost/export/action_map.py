@@ -1,12 +1,12 @@
 """A map of the greedy action over two features."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from gymnasium import spaces
 
-from sb3_boost.common.observations import ObservationEncoder
+from sb3_boost.common.env.observations import ObservationEncoder
 from sb3_boost.common.policies import ArrayPolicy
 from sb3_boost.common.settings import check_integer, check_real, suggest
 from sb3_boost.export.canvas import PLAIN, axes_or_new, light_colors
@@ -54,7 +54,8 @@ def plot_actions(
     def levels_along(y_value: float) -> np.ndarray:
         raw = np.tile(held, (len(xs), 1))
         raw[:, x], raw[:, y] = xs, y_value
-        rows, masks, _ = policy.prepare(_observations(encoder, units.normalize(raw)), np.ones(heads.n_levels, bool))
+        seen = raw if encoder.takes_raw else units.normalize(raw)
+        rows, masks, _ = policy.prepare(encoder.from_columns(seen), np.ones(heads.n_levels, bool))
         return policy.decider.greedy(rows, masks, np.full(len(xs), step)) + heads.offsets[:-1]
 
     actions, cells = np.unique(np.vstack([levels_along(y_value) for y_value in ys]), axis=0, return_inverse=True)
@@ -84,12 +85,6 @@ def _column(encoder: ObservationEncoder, feature: str | int) -> int:
     if feature not in encoder.names:
         raise ValueError(f"There is no feature '{feature}'. {suggest(feature, encoder.names)}")
     return encoder.names.index(feature)
-
-
-def _observations(encoder: ObservationEncoder, values: np.ndarray) -> Any:
-    """Unlike ``encoder.decode``, this rounds nothing to the space's dtype, which normalised values need not have."""
-    parts = {key: values[:, columns].reshape(-1, *(space.shape or ())) for key, space, columns in encoder.fields}
-    return tuple(parts.values()) if isinstance(encoder.space, spaces.Tuple) else parts.get(None, parts)
 
 
 def _ranges(encoder: ObservationEncoder) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sb3_boost.common.algorithm import ArrayAlgorithm
-from sb3_boost.common.archive import writing
 from sb3_boost.common.extras import require
+from sb3_boost.common.saving.archive import writing
 from sb3_boost.export.action_map import plot_actions
 from sb3_boost.export.c_source import to_c
 from sb3_boost.export.program import LinearRule, Program, TreeRule
@@ -36,16 +36,17 @@ class ExportableAlgorithm(ArrayAlgorithm):
                 f"Move that logic into a wrapper of the env, and train a {built_in.__name__}."
             )
         return Program(
-            policy.encoder, Units(policy.encoder, self.normalization), policy.heads, policy.needs_masks, self._rule()
+            policy.encoder, Units(policy.encoder.fields, self.normalization), policy.heads, policy.needs_masks, self._rule()
         )
 
     def export(self, path: str | os.PathLike, prefix: str = "policy") -> None:
         """
-        Write a program that chooses as ``predict(deterministic=True)`` does, from observations in the env's own units.
+        Write a program that chooses as ``predict(deterministic=True)`` does, from the env's own observations.
 
         :param path: Ends in ``.c`` or ``.onnx``. An existing file is replaced only once the new one is complete.
         :param prefix: For C, the start of every name that the file defines.
         """
+        self.policy.check_parameters()
         suffix = Path(path).suffix
         if suffix == ".c":
             content = to_c(self._program(), prefix).encode("ascii")
@@ -83,5 +84,5 @@ class ExportableAlgorithm(ArrayAlgorithm):
         :param action_names: A name for each value of each entry of the action.
         :param ax: Where to draw; by default, in a new pyplot figure.
         """
-        units = Units(self.policy.encoder, self.normalization)
+        units = Units(self.policy.encoder.fields, self.normalization)
         return plot_actions(self.policy, units, (x, y), (xlim, ylim), at or {}, step, action_names, ax)

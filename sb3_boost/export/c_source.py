@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sb3_boost.common.env.observations import ObservationEncoder, rounding_of
 from sb3_boost.export import c_templates as code
 from sb3_boost.export.program import LinearRule, Program, TreeRule
 from sb3_boost.linear.feature_maps import Basis, Table
@@ -18,8 +19,13 @@ def to_c(program: Program, prefix: str) -> str:
     if not (isinstance(prefix, str) and re.fullmatch(r"[A-Za-z]\w*", prefix, re.ASCII)):
         raise ValueError(f"prefix must be a letter followed by letters, digits and underscores, not {prefix!r}.")
     encoder, heads, rule = program.encoder, program.heads, program.rule
-    parameters, notes, reading = ["const double observation[${P}_N_FEATURES]"], [], [code.READ]
+    parameters = ["const double observation[${P}_N_FEATURES]"]
+    notes = []
     tables = [_array("head_starts", heads.offsets), _array("levels", heads.levels, "${p}_action")]
+    if encoder.is_transposed:
+        tables.append(_array("positions", encoder.env_positions))
+    position = "${p}_positions[i]" if encoder.is_transposed else "i"
+    reading = [Template(code.READ).safe_substitute(position=position, rounding=_rounding(encoder))]
     if encoder.n_categories.any():
         tables += [_array("n_categories", encoder.n_categories), _array("first_category", encoder.starts)]
         reading.append(code.READ_CATEGORIES)
@@ -50,7 +56,15 @@ def to_c(program: Program, prefix: str) -> str:
         n_heads=heads.n_heads,
         n_levels=heads.n_levels,
         action_type=_type_name(heads.levels.dtype),
-        names="".join(f" *   [{column}] {_inert(name)}\n" for column, name in enumerate(encoder.names)),
+        names="".join(f" *   [{column}] {_inert(name)}\n" for column, name in enumerate(encoder.env_names)),
+    )
+
+
+def _rounding(encoder: ObservationEncoder) -> str:
+    return "".join(
+        Template(code.ROUND[rounding]).substitute(first=field.columns.start, stop=field.columns.stop)
+        for field, dtype in zip(encoder.fields, encoder.dtypes, strict=True)
+        if (rounding := rounding_of(dtype))
     )
 
 

@@ -15,8 +15,12 @@ ${names}${notes} */
 #include <math.h>
 #include <stdint.h>
 
-#if DBL_MANT_DIG != 53 || defined(__FAST_MATH__)
-#error "This policy needs IEEE 754 doubles. Make double 64 bits wide, and compile without -ffast-math."
+#if DBL_MANT_DIG != 53
+#error "This policy needs IEEE 754 doubles. Make double 64 bits wide."
+#endif
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || \\
+    (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "This policy needs IEEE 754 arithmetic. Compile without -ffast-math or any part of it, such as -ffinite-math-only."
 #endif
 
 #define ${P}_N_FEATURES ${n_features} /* Numbers in an observation. */
@@ -53,12 +57,27 @@ MASK_NOTE = " * action_masks has a flag for each value of each number in the act
 STEP_NOTE = " * step is the number of steps taken so far in the episode.\n"
 
 READ = """\
-  for (int32_t i = 0; i < ${P}_N_FEATURES; i++) {
-    if (!isfinite(observation[i])) return ${P}_BAD_OBSERVATION;
-    x[i] = observation[i];
+  for (int32_t i = 0; i < ${P}_N_FEATURES; i++) x[i] = observation[${position}];
+${rounding}  for (int32_t i = 0; i < ${P}_N_FEATURES; i++) {
+    if (!isfinite(x[i])) return ${P}_BAD_OBSERVATION;
   }
   for (int level = 0; level < ${P}_N_LEVELS; level++) legal[level] = 1;
 """
+
+#: The cast to the dtype of the observation's space, by the names of ``rounding_of``. From 2^53 on, every double is whole.
+ROUND = {
+    "float32": """\
+  for (int32_t i = ${first}; i < ${stop}; i++) {
+    volatile float rounded = (float)x[i]; /* Without volatile, GCC 12's vectoriser drops the cast. */
+    x[i] = rounded;
+  }
+""",
+    "integer": """\
+  for (int32_t i = ${first}; i < ${stop}; i++) {
+    if (x[i] > -0x1p53 && x[i] < 0x1p53) x[i] = (double)(int64_t)x[i];
+  }
+""",
+}
 
 READ_CATEGORIES = """\
   for (int32_t i = 0; i < ${P}_N_FEATURES; i++) {

@@ -83,7 +83,7 @@ def to_onnx(program: Program) -> bytes:
     outputs = [_batch_of("action", heads.levels.dtype, shape), _batch_of("valid", bool, ())]
     graph = helper.make_graph(op.nodes, "policy", op.inputs, outputs, op.constants)
     model = helper.make_model_gen_version(graph, producer_name="sb3_boost", opset_imports=[helper.make_opsetid("", OPSET)])
-    helper.set_model_props(model, {"feature_names": json.dumps(program.encoder.names)})
+    helper.set_model_props(model, {"feature_names": json.dumps(program.encoder.env_names)})
     return model.SerializeToString()
 
 
@@ -94,10 +94,17 @@ def _batch_of(name: str, dtype: Any, shape: tuple[int, ...]) -> Any:
 def _read_observation(op: Graph, program: Program) -> tuple[str, str]:
     """The features, with 0 for a value that ``predict`` would refuse, and which rows have no such value."""
     encoder, blocks = program.encoder, []
-    for key, space, _ in encoder.fields:
-        given = op.input("observation" if key is None else f"observation.{key}", space.dtype, space.shape or ())
-        blocks.append(op("Reshape", op.real(given), [-1, math.prod(space.shape or ())]))
-    x = op("Sub", op("Concat", *blocks, axis=1), encoder.starts.astype(np.float64))
+    for (key, space, _), dtype, shape in zip(encoder.fields, encoder.dtypes, encoder.env_shapes, strict=True):
+        # A wrapper may return fractions in a space of integers.
+        has_fractions = dtype is not None and dtype.kind == "f" and not np.issubdtype(space.dtype, np.floating)
+        given = op.input(
+            "observation" if key is None else f"observation.{key}", dtype if has_fractions else space.dtype, shape
+        )
+        blocks.append(op("Reshape", op.real(given), [-1, math.prod(shape)]))
+    x = op("Concat", *blocks, axis=1)
+    if encoder.is_transposed:
+        x = op("Gather", x, encoder.env_positions, axis=1)
+    x = op("Sub", x, encoder.starts.astype(np.float64))
     # Categories arrive as integers, so only their range is in doubt.
     above, below = np.where(encoder.n_categories, -1, -np.inf), np.where(encoder.n_categories, encoder.n_categories, np.inf)
     in_range = op("And", op("Greater", x, above), op("Less", x, below))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sb3_boost.common.actions import ActionHeads
-from sb3_boost.common.observations import ObservationEncoder
+from sb3_boost.common.env.observations import ObservationEncoder
 from sb3_boost.export.units import Units
 from sb3_boost.linear.feature_maps import Basis, Table
 from sb3_boost.trees import Forest

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+import torch as th
 import yaml
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_boost.common.algorithm import ArrayAlgorithm
-from sb3_boost.common.observations import ObservationEncoder
+from sb3_boost.common.env.observations import ObservationEncoder
 from sb3_boost.common.settings import check_integer, parameter_names, refuse_unknown, suggest
 
 FOLDER = Path(__file__).parent / "hyperparams"
@@ -21,6 +23,7 @@ ZOO_KEYS = (
     *("n_envs", "n_timesteps", "normalize", "frame_stack"),
     *("env_wrapper", "vec_env_wrapper", "env_kwargs", "monitor_kwargs", "callback"),
 )
+_COUNTS = ("n_envs", "n_timesteps", "frame_stack")
 _SET_BY_THE_LAUNCHER = ("env", "seed", "verbose", "device", "tensorboard_log")
 
 
@@ -39,6 +42,8 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
+# And so is None, which users of Python write for null.
+_Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"None$"), ["N"])
 
 
 def parse_yaml(content: str | bytes, source: str) -> Any:
@@ -65,18 +70,39 @@ def read_entry(path: Path, env_id: str | None) -> tuple[str, dict[str, Any]]:
     return name, entries[name]
 
 
+def read_value(key: str, value: Any) -> Any:
+    """A setting as Python has it. The zoo's configs write mappings as code, such as ``"dict(activation_fn=nn.ReLU)"``."""
+    if not isinstance(value, str):
+        return value
+    if value.strip() == "None":
+        return None
+    if not (key == "normalize" or key.endswith("_kwargs")):
+        return value
+    if value.strip().lower() in ("true", "false"):
+        return value.strip().lower() == "true"
+    try:
+        return eval(value.strip(), {"nn": th.nn, "th": th, "np": np})
+    except Exception as error:  # It is the user's code, and may raise anything.
+        raise ValueError(f"{key}: {value!r} cannot be read ({error}). Write a mapping, or dict(name=value).") from error
+
+
 def check_entry(entry: Mapping[str, Any], algorithm: type[BaseAlgorithm]) -> dict[str, Any]:
-    """Refuse keys that neither the zoo nor ``algorithm`` takes, and return the entry with its counts as ints."""
+    """Refuse keys that neither the zoo nor ``algorithm`` takes, and return the entry with Python's values for its text."""
     settings = [name for name in parameter_names(algorithm) if name not in _SET_BY_THE_LAUNCHER]
     if taken := [key for key in entry if key in _SET_BY_THE_LAUNCHER]:
         raise ValueError(f"'{taken[0]}' is set by the command, not by a config. Remove it.")
     equivalents = settings if issubclass(algorithm, ArrayAlgorithm) else ()
     refuse_unknown(algorithm.__name__, entry, dict.fromkeys([*settings, *ZOO_KEYS]), equivalents)
+    entry = {key: read_value(key, value) for key, value in entry.items()}
+    entry = {key: value for key, value in entry.items() if value is not None or key not in ZOO_KEYS}
+    if not isinstance(entry.get("normalize", False), bool | int | dict):
+        raise ValueError(
+            f"normalize must be true, false or a mapping of VecNormalize's arguments, not {entry['normalize']!r}."
+        )
     policy = entry.get("policy", "MlpPolicy")
     if not isinstance(policy, type) and str(policy) not in algorithm.policy_aliases and "." not in str(policy).strip("."):
         raise ValueError(f"{algorithm.__name__} has no policy {policy!r}. {suggest(policy, algorithm.policy_aliases)}")
-    counts = {key: check_integer(key, entry[key], 1) for key in ("n_envs", "n_timesteps", "frame_stack") if key in entry}
-    return {**entry, **counts}
+    return {key: check_integer(key, value, 1) if key in _COUNTS else value for key, value in entry.items()}
 
 
 def check_env(make_env: Callable[[], gym.Env], entry: dict[str, Any]) -> None:

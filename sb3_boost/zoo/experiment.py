@@ -2,9 +2,10 @@
 
 import argparse
 import io
+import shutil
 import tempfile
 from collections import OrderedDict
-from contextlib import redirect_stdout
+from contextlib import closing, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,8 @@ import yaml
 from rl_zoo3 import ALGOS
 from rl_zoo3.exp_manager import ExperimentManager
 
+from sb3_boost.zoo.algorithms import ALGORITHMS
 from sb3_boost.zoo.config import FOLDER, ZOO_KEYS, check_entry, check_env, read_entry
-from sb3_boost.zoo.launcher import ALGORITHMS
 
 
 class Experiment(ExperimentManager):
@@ -24,6 +25,31 @@ class Experiment(ExperimentManager):
         if algo in ALGORITHMS and config in (None, "paper"):
             config = str(FOLDER / (f"{algo}_paper.yml" if config else f"{algo}.yml"))
         super().__init__(args, algo, *others, config=config, **options)  # type: ignore[misc]
+
+    def setup_experiment(self) -> Any:
+        """Name what is wrong with a config, and leave no run folder for it: enjoy would take that for the latest run."""
+        if self.algo not in ALGORITHMS:
+            return super().setup_experiment()
+        run_folder = Path(self.save_path)
+        new_folders = [folder for folder in (run_folder, *run_folder.parents) if not folder.exists()]
+        try:
+            outcome = super().setup_experiment()
+            if self.optimize_hyperparameters:  # An error in a trial would count as pruning.
+                with closing(self.create_envs(1, no_log=True)) as env:
+                    ALGOS[self.algo](env=env, **self._hyperparams)
+            return outcome
+        except BaseException as error:
+            if run_folder in new_folders:
+                shutil.rmtree(run_folder, ignore_errors=True)
+            for folder in new_folders:
+                with suppress(OSError):  # Another run may have written there since.
+                    folder.rmdir()
+            if isinstance(error, AttributeError | TypeError | LookupError | NameError | SyntaxError):
+                raise ValueError(
+                    f"The env or the model cannot be made ({error}). Correct the entry for {self.env_name.gym_id} "
+                    f"in {self.config}, or the flags."
+                ) from error
+            raise
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
         if self.algo not in ALGORITHMS:
@@ -36,14 +62,13 @@ class Experiment(ExperimentManager):
         entry = check_entry(fallbacks | entry, ALGOS[self.algo])
         if "n_timesteps" not in entry:
             raise ValueError(f"{self.config} sets no n_timesteps for {self.env_name.gym_id}. Add it, or pass -n.")
-        # Refuse bad values now: later they would leave an empty run folder, which enjoy takes for the latest run.
-        settings = {key: value for key, value in entry.items() if key not in (*ZOO_KEYS, "policy", "policy_kwargs")}
-        ALGOS[self.algo](_init_setup_model=False, **settings)  # type: ignore[call-arg]
         check_env(lambda: gym.make(self.env_name.gym_id, **entry.get("env_kwargs", self.env_kwargs)), entry)
         # The zoo would evaluate on an env without the config's arguments.
         self.eval_env_kwargs = self.eval_env_kwargs or entry.get("env_kwargs", {})
         print(f"Settings: {entry}")
-        return entry, OrderedDict(sorted(entry.items()))
+        # enjoy reads the saved config back, which fails on a lambda or on a class from a .py config. The model holds those.
+        saved = {key: value if key in ZOO_KEYS else _as_plain_data(value) for key, value in sorted(entry.items())}
+        return entry, OrderedDict(saved)
 
     def _read_yaml(self) -> dict[str, Any]:
         source = self.config
@@ -57,3 +82,10 @@ class Experiment(ExperimentManager):
                 return super().read_hyperparameters()[0]
             finally:
                 self.config = source
+
+
+def _as_plain_data(value: Any) -> Any:
+    try:
+        return yaml.safe_load(yaml.safe_dump(value))
+    except yaml.YAMLError:
+        return repr(value)

@@ -7,9 +7,7 @@ from collections.abc import Sequence
 
 from sb3_boost.common.extras import require
 from sb3_boost.common.settings import suggest
-
-#: The zoo's names for the algorithms of this package.
-ALGORITHMS = {"boost": "sb3_boost:BoostedPolicyIteration", "dmq": "sb3_boost:DMQ"}
+from sb3_boost.zoo.algorithms import ALGORITHMS, zoo_class
 
 SCRIPTS = {
     "train": ("rl_zoo3.train:train", "train, resume or tune with RL Zoo"),
@@ -35,9 +33,10 @@ def register() -> None:
     from sb3_boost.zoo.experiment import Experiment
     from sb3_boost.zoo.search import SAMPLERS, nest
 
-    for name, path in ALGORITHMS.items():
-        rl_zoo3.ALGOS[name] = pkgutil.resolve_name(path)
-        HYPERPARAMS_SAMPLER[name], HYPERPARAMS_CONVERTER[name] = SAMPLERS[name], nest
+    for name in ALGORITHMS:
+        rl_zoo3.ALGOS[name] = zoo_class(name)
+        HYPERPARAMS_SAMPLER[name] = SAMPLERS[name]
+        HYPERPARAMS_CONVERTER[name] = nest
     rl_zoo3.train.ExperimentManager = Experiment  # type: ignore[misc]
 
 

@@ -6,7 +6,7 @@ from stable_baselines3.common.logger import Logger
 
 from sb3_boost.boosting.interfaces import Context
 from sb3_boost.common.actions import ActionHeads
-from sb3_boost.common.collector import Step
+from sb3_boost.common.env.collector import Step
 from sb3_boost.trees.building import interval_tree
 
 

@@ -55,7 +55,7 @@ def test_the_original_trains_on_after_lending_its_env():
     env, stale = model.get_env(), []
 
     def check(local, _):
-        stale.append((local["self"]._collector.episode_steps != env.get_attr("elapsed")) & ~local["dones"])
+        stale.append((local["self"]._collector.episode_steps + 1 != env.get_attr("elapsed")) & ~local["dones"])
         return True
 
     env.step(np.zeros(4, int))  # Wherever distilling leaves the episodes, the model must not take them for its own.
@@ -92,8 +92,8 @@ def test_normalisation_travels_with_the_copy():
     small = model.distill(2, env=VecNormalize(vec(make_env)), **QUICK)
     assert small.normalization == model.normalization and small.distillation.mean_return > 9
     assert float(small.rules().split()[3].rstrip(":")) == pytest.approx(50, abs=0.7)
-    with pytest.raises(ValueError, match="Wrap the env in VecNormalize"):
-        model.distill(env=make_env())
+    on_raw = model.distill(2, env=vec(make_env), **QUICK)
+    assert on_raw.distillation.mean_return > 9 and score(on_raw, make_env) > 9
 
 
 def test_episodes_that_never_end_are_cut():
@@ -108,7 +108,6 @@ def test_episodes_that_never_end_are_cut():
         ({"max_leaves": 0}, "max_leaves must be"),
         ({"n_trees": 1e9}, "n_trees must be"),
         ({"env": "CartPole-v1"}, "spaces do not match"),
-        ({"env": VecNormalize(vec(Sign))}, "without VecNormalize"),
     ],
 )
 def test_bad_requests(settings, message):

@@ -1,5 +1,6 @@
 import copy
 import csv
+import sys
 
 import gymnasium as gym
 import numpy as np
@@ -134,6 +135,30 @@ def test_ctrl_c_or_a_crash_in_the_env_leaves_a_usable_model(algorithm, error, re
     model.save(tmp_path / "model")
     assert same_parameters(model, algorithm.load(tmp_path / "model"))
     assert sign_accuracy(model.learn(1000, reset_num_timesteps=False, progress_bar=True)) > 0.85
+
+
+def interrupt_at_line(countdown):
+    """A trace function that raises as Ctrl-C does, at the package's line of that number."""
+
+    def trace(frame, event, _):
+        nonlocal countdown
+        countdown -= event == "line"
+        if countdown == 0:
+            raise KeyboardInterrupt
+        return trace if "sb3_boost" in frame.f_code.co_filename else None
+
+    return trace
+
+
+def test_ctrl_c_at_any_line_leaves_a_model_that_trains_on(algorithm):
+    model = algorithm(vec(Sign), n_steps=2, gamma=0.5, trial_interval=0, seed=0).learn(200)
+    for line in np.random.default_rng(0).integers(1, 2000, 150):
+        with pytest.raises(KeyboardInterrupt):
+            sys.settrace(interrupt_at_line(line))
+            model.learn(10**6, reset_num_timesteps=False)
+        sys.settrace(None)
+        assert model.learn(16, reset_num_timesteps=False).stop_reason == "total_timesteps"
+    assert sign_accuracy(model) > 0.85
 
 
 def test_parameters_move_between_models(algorithm, tmp_path):

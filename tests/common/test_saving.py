@@ -65,7 +65,6 @@ def test_a_model_without_an_env_says_how_to_get_one(algorithm, path):
 def test_an_untrained_model_round_trips_through_a_stream(algorithm):
     model, stream = algorithm("CartPole-v1"), io.BytesIO()
     model.save(stream)
-    stream.seek(0)
     assert same_parameters(model, algorithm.load(stream))
 
 
@@ -183,12 +182,38 @@ def test_a_wrong_header_is_named(algorithm, path, change, message):
         algorithm.load(path)
 
 
+def test_a_lost_setting_is_named_and_can_be_supplied(algorithm, path):
+    edit_data(path, lambda data: data["attributes"].pop("gamma"))
+    with pytest.raises(ValueError, match="lacks gamma"):
+        algorithm.load(path)
+    assert algorithm.load(path, gamma=0.8).gamma == 0.8
+    edit_data(path, lambda data: data.update(format_version=1))  # Where it may have been excluded on purpose.
+    with pytest.warns(UserWarning, match="lacks gamma"):
+        algorithm.load(path)
+
+
+def test_a_policy_with_nan_replaces_no_file(algorithm, model, path, tmp_path):
+    before = path.read_bytes()
+    arrays = model.policy.to_arrays()
+    arrays["values" if "values" in arrays else "weights"][-1] = np.nan
+    for write, target in [(model.save, path), (model.policy.save, path), (model.export, tmp_path / "policy.c")]:
+        with pytest.raises(ValueError, match=r"broken.*Nothing was written"):
+            write(target)
+    assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
+
+
+def test_load_on_a_model_warns_that_it_returns_another(algorithm, model, path):
+    with pytest.warns(UserWarning, match="returns a new model"):
+        assert same_parameters(model, algorithm(Sign()).load(path))
+
+
 def test_a_ppo_model_is_named(algorithm, tmp_path):
     PPO("MlpPolicy", Sign(), device="cpu").save(tmp_path / "ppo")
     with pytest.raises(ValueError, match="not saved by sb3_boost"):
         algorithm.load(tmp_path / "ppo")
 
 
+@pytest.mark.filterwarnings("error")
 def test_the_released_format_still_opens(algorithm):
     folder = Path(__file__).parents[1] / "fixtures" / "format_1"
     model, expected = algorithm.load(folder / algorithm.__name__), np.load(folder / f"{algorithm.__name__}.npz")

@@ -39,7 +39,7 @@ def test_without_evidence_against_it_the_last_iterate_stays():
 
 
 def test_learn_stops_when_progress_has_ended(monkeypatch):
-    monkeypatch.setattr("sb3_boost.common.selection.PATIENCE", 5000)
+    monkeypatch.setattr("sb3_boost.common.selection.stopping.PATIENCE", 5000)
     model = scripted(lambda t: 0.5 if t < 20 else 0.0).learn()
     assert model.stop_reason == "no_progress" and sign_accuracy(model) == 1 and model.num_timesteps < 50_000
 

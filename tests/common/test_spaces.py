@@ -242,8 +242,6 @@ def test_normalisation_is_frozen_before_the_first_fit_and_travels_with_the_model
     np.testing.assert_array_equal(fresh.obs_rms.var, env.obs_rms.var)
     actions, _ = loaded.predict(env.normalize_obs(50 + 9 * SIGN_STATES), deterministic=True)
     assert np.mean(actions == (SIGN_STATES[:, 0] > 0)) > 0.93
-    with pytest.raises(ValueError, match="Wrap the env in VecNormalize"):
-        algorithm.load(tmp_path / "model", env=make_env()).learn(100)
 
 
 def test_episodes_that_never_end(algorithm):

@@ -208,10 +208,16 @@ def test_bad_requests_are_refused(compare, options, message):
         compare(**{"env": Sign} | options)
 
 
+@pytest.mark.parametrize(("n_in_a_row", "steps"), [(1, 10), (2, 30), (3, np.inf)])
+def test_a_crossing_counts_only_if_it_holds(n_in_a_row, steps):
+    run = comparison.Run("boost", 0, [10, 20, 30, 40], [1, 2, 3, 4], [6, 4, 5, 7], 0, 0, 0)
+    assert run.cost(5, n_in_a_row) == (steps, steps / 10)
+
+
 def test_the_summary_counts_unsolved_runs():
     def summary(finals):
         runs = [Run("ppo", 0, [10, 1000 * n], [0.1, n], [0, final], n / 4, 2000, 3e-5) for n, final in enumerate(finals, 1)]
-        rules = comparison.Rules(5, False, None, 1, None, 0, None, True)
+        rules = comparison.Rules(5, 1, False, None, 1, None, 0, None, True)
         return comparison.Comparison(None, rules, [], {"ppo": runs}, {}, {}).summary("ppo")
 
     # Student's t for two degrees of freedom is 4.303, and the standard error is 2 / √3.

@@ -1,3 +1,4 @@
+import importlib
 import os
 import subprocess
 import sys
@@ -55,6 +56,21 @@ def test_different_settings_differ():
         *({"a": value} for value in (1, "1", [1], None)),
     ]
     assert len({fingerprint(value) for value in values}) == len(values)
+
+
+def test_an_importable_module_stands_for_its_files_wherever_it_is_installed(tmp_path, monkeypatch):
+    (tmp_path / "my_prices.py").write_text("PRICE = 1\n")
+    # Looking into this module's objects would never end.
+    (tmp_path / "my_shop.py").write_text(
+        "import my_prices\nclass Endless:\n    def __reduce__(self):\n        raise SystemExit\n"
+        "TRAP = Endless()\ndef step():\n    return TRAP, my_prices.PRICE\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    step = importlib.import_module("my_shop").step
+    before = fingerprint(step)
+    assert fingerprint(step) == before
+    (tmp_path / "my_prices.py").write_text("PRICE = 10\n")
+    assert fingerprint(step) != before
 
 
 @pytest.mark.expensive

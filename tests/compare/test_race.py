@@ -5,7 +5,7 @@ RACE = Path(__file__).parents[2] / "benchmarks" / "race.py"
 
 
 def test_the_race_reports_the_solved_the_unsolved_and_the_unable(tmp_path):
-    flags = ["--envs", "CartPole-v1", "Pendulum-v1", "--algos", "boost", "dqn", "--seeds", "1", "--steps", "600"]
+    flags = ["--envs", "CartPole-v1", "Pendulum-v1", "--algos", "boost", "dqn", "--seeds", "1", "--steps", "1200"]
     race = runpy.run_path(str(RACE))
     race["COURSES"]["CartPole-v1"] = race["Course"](threshold=20, screen=10, interval=500)
     assert race["main"]([*flags, "--out", str(tmp_path), "--picture", str(tmp_path / "race.png")]) == 0

@@ -3,7 +3,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from sb3_boost.common.collector import Step
+from sb3_boost.common.env.collector import Step
 from sb3_boost.dmq.transitions import END, Transitions, thin
 
 

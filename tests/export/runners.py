@@ -13,7 +13,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_boost import DMQ, BoostedPolicyIteration
 from sb3_boost.boosting.mixture import Component, Mixture
-from sb3_boost.common import normalization
+from sb3_boost.common.env import normalization
+from sb3_boost.common.env.observations import ObservationEncoder
 from sb3_boost.dmq.linear_q import LinearQ
 from sb3_boost.linear.feature_maps import Basis, Table
 from sb3_boost.trees import Forest, TreeShape, bin_features, grow_tree
@@ -73,7 +74,8 @@ def blank_model(algorithm, observation_space, action_space, rng, masked=False, n
         statistics = env.obs_rms["position"] if keys else env.obs_rms
         statistics.mean, statistics.var = rng.normal(size=statistics.mean.shape), rng.uniform(0.3, 3, statistics.var.shape)
     model = algorithm(env, **settings)
-    model.policy.needs_masks, model.normalization = masked, normalization.freeze(env) if normalized else None
+    model.policy.needs_masks = masked
+    model.normalization = normalization.statistics_of(env) if normalized else None
     return model
 
 
@@ -117,7 +119,7 @@ def random_linear(observation_space, action_space, **settings):
 
 def observations(model, rows):
     encoder = model.policy.encoder
-    return encoder.decode(rows - encoder.starts)
+    return ObservationEncoder(encoder.space).decode(rows - encoder.starts)
 
 
 def as_seen(model, rows):

@@ -78,7 +78,7 @@ def test_rules_of_a_mixture_list_every_tree():
 def test_a_raw_threshold_is_the_last_float_that_goes_left():
     model = random_trees(spaces.Box(-9, 9, (3,), np.float64), THREE, normalized=True)
     forest = model.policy.decider.forest
-    raw = Units(model.policy.encoder, model.normalization).raw_forest(forest).nodes[~forest.is_leaf]
+    raw = Units(model.policy.encoder.fields, model.normalization).raw_forest(forest).nodes[~forest.is_leaf]
     for (column, last), limit in zip(raw[["feature", "threshold"]], forest.nodes["threshold"][~forest.is_leaf], strict=True):
         left, right = as_seen(model, np.tile([[last], [np.nextafter(last, np.inf)]], 3))[:, column]
         assert left <= limit < right

@@ -25,6 +25,9 @@ def read(tmp_path, content):
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         *(CLEAN.replace("100000", count).encode() for count in ["1e5", "1.0E5", "100_000", "!!float 1e5"]),
+        CLEAN.replace("\n    max_kl: 0.01", ' "dict(max_kl=0.01)"').encode(),
+        CLEAN.replace("\n    max_kl: 0.01", " \"{'max_kl': 1e-2}\"").encode(),
+        f"{CLEAN}  frame_stack: None\n  normalize: 'None'\n".encode(),
         CLEAN.replace("0.01", "1e-2").replace("4", "4.0").encode(),
     ],
 )
@@ -48,6 +51,9 @@ def test_spellings_of_one_config_are_read_alike(tmp_path, content):
         (b"CartPole-v1:\nn_envs: 4\n", "holds no settings"),
         (f"{CLEAN}  policy:".encode(), "no policy None"),
         (f"{CLEAN}  policy: mlppolicy".encode(), "Did you mean 'MlpPolicy'"),
+        (f"{CLEAN}  normalize: maybe".encode(), "normalize: 'maybe' cannot be read"),
+        (f"{CLEAN}  normalize: [1]".encode(), "normalize must be true, false or a mapping"),
+        (f"{CLEAN}  sampler_kwargs: dict(epsilon=".encode(), "sampler_kwargs: .* cannot be read"),
         (b"", "no entry"),
     ],
 )

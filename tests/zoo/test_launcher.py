@@ -82,6 +82,63 @@ def test_evaluation_gets_the_env_arguments_of_the_config(tmp_path):
     assert np.unique(np.load("logs/boost/CartPole-v1_1/evaluations.npz")["ep_lengths"]).tolist() == [3]
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "policy_kwargs: {net_arch: [8]}",
+        "policy_kwargs: dict(",
+        "action_levels: 3",
+        "env_wrapper: gymnasium.wrappers.Flaten",
+        "vec_env_wrapper: stable_baselines3.common.vec_env.VecMonitr",
+        "callback: stable_baselines3.common.callbacks.Progress",
+        "normalize: {norm_ob: true}",
+        "monitor_kwargs: {early_resets: true}",
+    ],
+)
+@pytest.mark.parametrize("flags", [[], ["--optimize"]])
+def test_a_bad_config_gives_one_line_and_leaves_nothing(line, flags, tmp_path, capsys):
+    (tmp_path / "bad.yml").write_text(f"default:\n  n_timesteps: 80\n  {line}\n")
+    assert main(["train", "--conf-file", "bad.yml", *flags, *BRIEFLY]) == 1
+    assert len(capsys.readouterr().err.splitlines()) == 1 and not (tmp_path / "logs").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "is_on"), [("false", False), ("False", False), ("true", True), ("dict(clip_reward=5)", True)]
+)
+def test_normalize_may_be_text(text, is_on, tmp_path):
+    (tmp_path / "text.yml").write_text(f"default: {{n_timesteps: 80, normalize: '{text}', booster_kwargs: None}}")
+    assert main(["train", "--conf-file", "text.yml", *BRIEFLY]) == 0
+    assert (load("boost", 1).normalization is not None) == is_on
+    assert main(["enjoy", "--no-render", "-n", "10"]) == 0
+
+
+OWN_PARTS = """
+from sklearn.preprocessing import StandardScaler
+from sb3_boost.boosting.algorithm import BOOSTERS
+
+class Mine(BOOSTERS["newton"]):
+    pass
+
+hyperparams = {"default": dict(n_timesteps=1200, n_envs=4, %s)}
+"""
+
+
+@pytest.mark.parametrize(
+    ("algo", "part"), [("boost", "booster=Mine"), ("dmq", "features=StandardScaler()"), ("dmq", "features=lambda x: x")]
+)
+def test_a_run_with_the_users_own_part_can_be_enjoyed_and_resumed(algo, part, tmp_path, capsys):
+    (tmp_path / "own.py").write_text(OWN_PARTS % part)
+    saved = tmp_path / f"logs/{algo}/CartPole-v1_1/CartPole-v1.zip"
+    assert main(["train", "--algo", algo, "--conf-file", "own.py", *BRIEFLY]) == 0
+    assert main(["enjoy", "--algo", algo, "--no-render", "-n", "10"]) == 0
+    assert main(["train", "--algo", algo, "-i", str(saved), "-n", "80", *BRIEFLY]) == 0
+
+    # Outside a run's folder it is a file from anywhere.
+    (tmp_path / "downloaded.zip").write_bytes(saved.read_bytes())
+    assert main(["train", "--algo", algo, "-i", "downloaded.zip", "-n", "80", *BRIEFLY]) == 1
+    assert "holds a Python object" in capsys.readouterr().err
+
+
 class MaskByMethodOnly(gym.wrappers.FilterObservation):
     def __init__(self, env):
         super().__init__(env, ["stock", "weekday"])

@@ -13,8 +13,8 @@ class GymnasiumVecEnv(VecEnv):
     """
     Adapts a ``gymnasium.vector.VectorEnv`` in same-step or next-step auto-reset mode.
 
-    In next-step mode, the step after an episode's end ignores its action and only resets. A vector env need not be
-    able to reset one sub-env, so that step is kept, and :attr:`resetting` says whom it will concern.
+    In next-step mode, the step after an episode's end ignores its action and only resets. That step is kept, and
+    :attr:`resetting` says whom it will concern.
     """
 
     def __init__(self, env: VectorEnv):
@@ -23,8 +23,7 @@ class GymnasiumVecEnv(VecEnv):
         if mode is AutoresetMode.DISABLED:
             raise ValueError("This vector env never resets by itself. Make it with autoreset_mode='SameStep' or 'NextStep'.")
         self._same_step = mode is AutoresetMode.SAME_STEP
-        #: Whether the sub-envs are separate objects that can be called and reset one by one.
-        self.has_sub_envs = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        self._has_sub_envs = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
         #: The sub-envs whose next step is only a reset.
         self.resetting = np.zeros(env.num_envs, bool)
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
@@ -36,40 +35,31 @@ class GymnasiumVecEnv(VecEnv):
         self.resetting[:] = False
         return observations
 
-    def reset_one(self, index: int, options: dict[str, Any] | None) -> Any:
-        """Start a new episode in one sub-env and return its first observation."""
-        observations, _ = self.vector_env.reset(options={**(options or {}), "reset_mask": np.arange(self.num_envs) == index})
-        self.resetting[index] = False
-        return self._split(observations)[index]
-
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, terminated, truncated, batched_info = self.vector_env.step(self._actions)
-        dones = terminated | truncated
+        dones = np.logical_or(terminated, truncated)
         infos = [_info_of(batched_info, index) for index in range(self.num_envs)]
         if dones.any():
-            last = batched_info["final_obs"] if self._same_step else self._split(observations)
+            latest = list(iterate(self.vector_env.observation_space, observations))
             for index in np.flatnonzero(dones):
                 info = infos[index]
                 info.update(info.pop("final_info", {}))
-                info["terminal_observation"] = last[index]
+                info["terminal_observation"] = info["final_obs"] if self._same_step else latest[index]
                 info["TimeLimit.truncated"] = bool(truncated[index] and not terminated[index])
         self.resetting = dones & (not self._same_step)
         return observations, np.asarray(rewards), dones, infos
-
-    def _split(self, observations: Any) -> list[Any]:
-        return list(iterate(self.vector_env.observation_space, observations))
 
     def close(self) -> None:
         self.vector_env.close()
 
     def has_attr(self, attr_name: str) -> bool:
-        return all(self.env_method("has_wrapper_attr", attr_name)) if self.has_sub_envs else super().has_attr(attr_name)
+        return all(self.env_method("has_wrapper_attr", attr_name)) if self._has_sub_envs else super().has_attr(attr_name)
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        if self.has_sub_envs:
+        if self._has_sub_envs:
             return self.env_method("get_wrapper_attr", attr_name, indices=indices)
         return [getattr(self.vector_env.unwrapped, attr_name) for _ in self._get_indices(indices)]
 
@@ -80,7 +70,7 @@ class GymnasiumVecEnv(VecEnv):
         self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
     ) -> list[Any]:
         base: Any = self.vector_env.unwrapped
-        if self.has_sub_envs:
+        if self._has_sub_envs:
             results = base.call(method_name, *method_args, **method_kwargs)
         else:
             results = getattr(base, method_name)(*method_args, **method_kwargs)
@@ -90,8 +80,10 @@ class GymnasiumVecEnv(VecEnv):
         return [False for _ in self._get_indices(indices)]
 
 
-def _info_of(batched: dict[str, Any], index: int) -> dict[str, Any]:
-    """One sub-env's share of a dict of arrays, in which ``_key`` says who has ``key``."""
+def _info_of(batched: dict[str, Any] | list[dict[str, Any]], index: int) -> dict[str, Any]:
+    """One sub-env's share of a dict of arrays, in which ``_key`` says who has ``key``, or of ``DictInfoToList``'s list."""
+    if isinstance(batched, list):
+        return dict(batched[index])
     return {
         key: _info_of(value, index) if isinstance(value, dict) else value[index]
         for key, value in batched.items()

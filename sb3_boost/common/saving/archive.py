@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import uuid
+import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -17,9 +18,19 @@ import numpy as np
 import stable_baselines3 as sb3
 from stable_baselines3.common.utils import get_system_info
 
-from sb3_boost.common.serialization import NotJsonError, from_json, to_json
+from sb3_boost.common.saving.serialization import NotJsonError, from_json, to_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+#: Where the classes and functions that a pickle in a file of version 1 may name have gone.
+_MOVED_MODULES = {
+    f"sb3_boost.{old}": f"sb3_boost.{new}"
+    for old, new in {
+        "common.collector": "common.env.collector",
+        "common.observations": "common.env.observations",
+    }.items()
+}
+#: Settings that a whole file of version 1 may lack. Its model had none of them.
+_OPTIONAL_IN_VERSION_1 = ("weak_learner", "weak_learner_kwargs", "reset_distribution", "initial_policy")
 
 File = str | os.PathLike | io.BufferedIOBase | IO[bytes]
 
@@ -45,6 +56,7 @@ def write_archive(
             data["attributes"][name] = to_json(value, built_in)
         except NotJsonError as error:
             data["objects"][name], objects[name] = str(error), value
+    data["names"] = list(attributes)
     data["objects"].update({name: "fitted estimators" for name in objects.keys() - attributes.keys()})
 
     with writing(file) as stream, zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -83,6 +95,11 @@ def writing(file: File) -> Iterator[Any]:
         partial.unlink(missing_ok=True)
 
 
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(_MOVED_MODULES.get(module, module), name)
+
+
 class SavedModel:
     """
     The contents of a saved model. Reading it runs no code from the file.
@@ -99,6 +116,8 @@ class SavedModel:
             path = zipped if not path.is_file() and zipped.is_file() else path
             self.name, content = f"'{path}'", path.read_bytes()
         else:
+            if file.seekable():  # save() leaves it at the end.
+                file.seek(0)
             self.name, content = "The file", file.read()
 
         with self.blaming_damage(), zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -113,6 +132,9 @@ class SavedModel:
                 for name, content in members.items()
                 if name.startswith("policy/") and name.endswith(".npy")
             }
+            self.version = data["format_version"]
+            #: What was written. Version 1 does not say.
+            self._names = [*self._attributes, *self._objects] if self.version == 1 else list(data["names"])
             self.system_info = members.get("system_info.txt", b"").decode()
 
     @contextmanager
@@ -126,9 +148,9 @@ class SavedModel:
     def _check_header(self, data: Mapping[str, Any], algorithm: str) -> None:
         if "format_version" not in data:
             raise ValueError(f"{self.name} was not saved by sb3_boost. Load it with the class that saved it, such as PPO.")
-        if data["format_version"] != FORMAT_VERSION:
+        if data["format_version"] not in range(1, FORMAT_VERSION + 1):
             raise ValueError(
-                f"{self.name} has format version {data['format_version']}, and this release reads {FORMAT_VERSION}. "
+                f"{self.name} has format version {data['format_version']}, and this release reads up to {FORMAT_VERSION}. "
                 "Upgrade sb3_boost."
             )
         if (saved := data.get("algorithm")) != algorithm:
@@ -136,7 +158,12 @@ class SavedModel:
 
     def attributes(self, supplied: Mapping[str, Any], trusted: bool) -> dict[str, Any]:
         """The saved attributes, with those of the same name in ``supplied`` in their place."""
-        names = [*self._attributes, *(name for name in self._objects if not name.startswith("policy."))]
+        names = [name for name in self._names if not name.startswith("policy.")]
+        if lost := [name for name in names if name not in {*self._attributes, *self._objects, *supplied}]:
+            raise ValueError(
+                f"{self.name} is damaged: it lacks {', '.join(lost)}. Restore it from a copy, "
+                f"or supply what it lacks, with load(..., custom_objects={{'{lost[0]}': ...}})."
+            )
         return {
             name: supplied[name]
             if name in supplied
@@ -146,6 +173,16 @@ class SavedModel:
             for name in names
         }
 
+    def plain_attribute(self, name: str) -> Any:
+        """An attribute that is no pickle, or None if the file has no such."""
+        return self._attributes.get(name)
+
+    def warn_of_defaults(self, settings: list[str]) -> None:
+        """Name the settings that the file lacks, if it cannot say whether ``save`` was told to exclude them."""
+        lacking = [name for name in settings if name not in _OPTIONAL_IN_VERSION_1]
+        if lacking and self.version == 1:
+            warnings.warn(f"{self.name} lacks {', '.join(lacking)}: using the default. Pass a value to load.", stacklevel=3)
+
     def arrays(self, trusted: bool) -> dict[str, np.ndarray]:
         """The policy's parameters."""
         pickled = [name for name in self._objects if name.startswith("policy.")]
@@ -154,7 +191,7 @@ class SavedModel:
     def _unpickle(self, name: str, trusted: bool) -> Any:
         kind, payload = self._objects[name]
         if trusted and payload is not None:
-            return cloudpickle.loads(payload)
+            return _Unpickler(io.BytesIO(payload)).load()
         fixes = [] if name.startswith("policy.") else [f"supply it again, with load(..., custom_objects={{'{name}': ...}})"]
         if payload is not None:
             fixes.append("pass trusted=True if you trust the file, since unpickling can run any code")

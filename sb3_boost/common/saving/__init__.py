@@ -1,0 +1,1 @@
+"""The saved model: its zip file, and its settings as JSON."""
