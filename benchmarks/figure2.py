@@ -19,7 +19,7 @@ SAMPLERS = {
     "CartPole-v1": ("Algorithm 3, 5,000 samples an iteration", {"sampler": "rollout", "n_envs": 64}),
     "LunarLander-v3": (
         "critic, 16,000 steps an iteration",
-        {"n_steps": 2000, "sampler_kwargs": {"epsilon": 0.2, "batch_size": 16_000, "bonus": 0, "warm_up": False}},
+        {"n_steps": 2000, "sampler_kwargs": {"epsilon": 0.2, "batch_size": 16_000, "bonus": 0}},
     ),
 }
 

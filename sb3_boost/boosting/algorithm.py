@@ -7,12 +7,12 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 
-from sb3_boost.boosting.critic_sampler import CriticSampler
+from sb3_boost.boosting.default.newton import NewtonBooster
+from sb3_boost.boosting.default.sampler import CriticSampler
 from sb3_boost.boosting.distillation import Distillation, Distiller, make_student
 from sb3_boost.boosting.estimators import SKLEARN_TREES
 from sb3_boost.boosting.frank_wolfe import FrankWolfeBooster
 from sb3_boost.boosting.interfaces import Booster, Context, Sampler
-from sb3_boost.boosting.newton import NewtonBooster
 from sb3_boost.boosting.online import OnlineBooster
 from sb3_boost.boosting.online_learners import StumpHedge
 from sb3_boost.boosting.policies import TreePolicy
@@ -53,7 +53,7 @@ class BoostedPolicyIteration(ExportableAlgorithm):
     :param reset_distribution: The paper's ν: the ``options`` of ``env.reset`` that training episodes start with, or a function
         that draws them from a NumPy ``Generator``. Trials and logged returns use the env's own start.
     :param initial_policy: A rule to start from and improve: a function from an observation to an action, or an SB3 model.
-    :param gamma: The discount; by default 0.997 with the critic and 0.95 with rollouts.
+    :param gamma: The discount; by default 0.99 with the critic and 0.95 with rollouts.
     :param n_steps: For the critic, steps per env and iteration. By default they grow with training.
     :param gae_lambda: For the critic, the λ of its returns and advantages.
     :param n_envs: How many envs to make from an id; 8 by default. Callback frequencies count steps of all of them at once.
@@ -136,18 +136,31 @@ class BoostedPolicyIteration(ExportableAlgorithm):
         self.initial_policy, self.n_steps, self.gae_lambda = initial_policy, n_steps, gae_lambda
         self.max_timesteps = sampler_class.max_timesteps
         self._distillation: list[float] | None = None
-        self._forget_data()
+        self._booster, self._sampler = self._make_parts()
         if _init_setup_model:
             self._setup_model()
             self.set_random_seed(self.seed)
 
-    def _forget_data(self) -> None:
-        self._booster = make_part("booster", find_part("booster", self.booster, BOOSTERS, Booster), self.booster_kwargs)
-        self._booster.use_weak_learner(self.weak_learner, self.weak_learner_kwargs)
+    def _make_parts(self) -> tuple[Booster, Sampler]:
+        booster = make_part("booster", find_part("booster", self.booster, BOOSTERS, Booster), self.booster_kwargs)
+        booster.use_weak_learner(self.weak_learner, self.weak_learner_kwargs)
         shortcuts = {name: getattr(self, name) for name in ("n_steps", "gae_lambda") if getattr(self, name) is not None}
         sampler_class = find_part("sampler", self.sampler, SAMPLERS, Sampler)
-        self._sampler = make_part("sampler", sampler_class, self.sampler_kwargs, **shortcuts)
-        self._sampler.prepare(self._booster, self.gamma)
+        sampler = make_part("sampler", sampler_class, self.sampler_kwargs, **shortcuts)
+        sampler.prepare(booster, self.gamma)
+        return booster, sampler
+
+    def _training_state(self) -> dict[str, np.ndarray]:
+        return self._sampler.to_arrays()
+
+    def _load_training_state(self, arrays: Mapping[str, np.ndarray]) -> None:
+        booster, sampler = self._make_parts()
+        sampler.load_arrays(arrays, self.policy.n_categories)
+        self._booster = booster
+        self._sampler = sampler
+
+    def _forget_data(self) -> None:
+        self._load_training_state(self._training_state())
 
     def _recover(self) -> None:
         self._forget_data()

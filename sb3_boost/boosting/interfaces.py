@@ -1,7 +1,8 @@
 """What samplers, boosters and weak learners are to each other."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple, Protocol
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from stable_baselines3.common.logger import Logger
@@ -42,7 +43,6 @@ class Batch(NamedTuple):
     :param values: An estimate of its Q-value, or of its advantage.
     :param weight: Turns a mean over the rows into an expectation under d^π.
     :param n_parts: How many independent datasets the rows make up, interleaved.
-    :param smooth_basis: Smooth functions of each state, with values from -1 to 1, if the sampler has such.
     """
 
     features: np.ndarray
@@ -52,7 +52,11 @@ class Batch(NamedTuple):
     values: np.ndarray
     weight: float = 1.0
     n_parts: int = 1
-    smooth_basis: np.ndarray | None = None
+
+    @classmethod
+    def empty(cls) -> Self:
+        """A batch of no rows, which leaves the policy as it is."""
+        return cls(*np.zeros((5, 0)))
 
     def gains(self) -> np.ndarray:
         """Q̂ (Algorithm 3, line 4): the value over the probability for the action that was tried, and zero for the others."""
@@ -63,7 +67,7 @@ class Sampler(ABC):
     """Estimates, from the env, how much each action gains."""
 
     #: The defaults of the algorithm's ``gamma`` and ``trial_interval``, and where ``learn()`` stops at the latest.
-    default_gamma: ClassVar[float] = 0.997
+    default_gamma: ClassVar[float] = 0.99
     default_trial_interval: ClassVar[int | None] = None
     max_timesteps: ClassVar[int] = 2_000_000
 
@@ -77,6 +81,13 @@ class Sampler(ABC):
     @abstractmethod
     def estimate(self, context: Context) -> Batch:
         """Turn what was collected into a batch."""
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """What training needs in order to go on after ``load``, ``set_env`` or Ctrl-C. It holds no steps."""
+        return {}
+
+    def load_arrays(self, arrays: Mapping[str, np.ndarray], n_categories: np.ndarray) -> None:  # noqa: B027
+        """Go on from what some sampler's :meth:`to_arrays` returned. Raise a KeyError or ValueError if it is malformed."""
 
 
 class Booster(ABC):

@@ -58,8 +58,7 @@ class RolloutSampler(Sampler):
         context.logger.record("train/n_samples", len(rows))
         is_scrap = self._steps_per_iteration > 0 and n_finished < 0.1 * self.n_samples * self._n_datasets
         if is_scrap or not rows:
-            nothing = np.zeros(0)
-            return Batch(nothing, nothing, nothing, nothing, nothing)
+            return Batch.empty()
         features, masks, choices, tried, returns = map(np.array, zip(*rows, strict=True))
         was_tried = heads.head_of == tried[:, None]
         # An episode that ended before its state was accepted is a sample with Q̂ = 0: it is counted, but not kept.

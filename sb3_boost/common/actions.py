@@ -66,11 +66,11 @@ class ActionHeads:
 
     def uniform(self, masks: np.ndarray) -> np.ndarray:
         """Equal probabilities for the legal levels of each head."""
-        return self.blur(np.zeros(masks.shape), masks, np.ones(len(masks)))
+        return self.mix_with_uniform(np.zeros(masks.shape), masks, np.ones(len(masks)))
 
-    def blur(self, probabilities: np.ndarray, masks: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    def mix_with_uniform(self, probabilities: np.ndarray, masks: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """``probabilities``, with a share for each row given to the uniform policy."""
-        return _blur(probabilities, masks, shares, self.offsets)
+        return _mix_with_uniform(probabilities, masks, shares, self.offsets)
 
     def argmax(self, scores: np.ndarray) -> np.ndarray:
         """The best level of each head; of equal ones, the first."""
@@ -151,8 +151,8 @@ def _levels(space: spaces.Space, sizes: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _blur(probabilities: np.ndarray, masks: np.ndarray, shares: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    blurred = np.zeros(masks.shape)
+def _mix_with_uniform(probabilities: np.ndarray, masks: np.ndarray, shares: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    mixed = np.zeros(masks.shape)
     for row in range(len(masks)):
         for head in range(len(offsets) - 1):
             n_legal = 0
@@ -160,8 +160,8 @@ def _blur(probabilities: np.ndarray, masks: np.ndarray, shares: np.ndarray, offs
                 n_legal += masks[row, level]
             for level in range(offsets[head], offsets[head + 1]):
                 if masks[row, level]:
-                    blurred[row, level] = (1 - shares[row]) * probabilities[row, level] + shares[row] / n_legal
-    return blurred
+                    mixed[row, level] = (1 - shares[row]) * probabilities[row, level] + shares[row] / n_legal
+    return mixed
 
 
 @kernel

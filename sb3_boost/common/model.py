@@ -3,7 +3,7 @@
 import functools
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -129,7 +129,14 @@ class ArrayModel(BaseAlgorithm):
 
     @abstractmethod
     def _forget_data(self) -> None:
-        """Drop what was gathered, because it describes another env."""
+        """Drop the steps that were gathered, because they describe another env."""
+
+    def _training_state(self) -> dict[str, np.ndarray]:
+        """What training needs, beside the policy, in order to go on from a file."""
+        return {}
+
+    def _load_training_state(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Go on from what :meth:`_training_state` returned, or raise a KeyError or ValueError if it is malformed."""
 
     @classmethod
     def _setting_names(cls) -> list[str]:
@@ -220,7 +227,7 @@ class ArrayModel(BaseAlgorithm):
 
     def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
         """
-        Train on another env with the same spaces from now on. The policy stays; what was gathered for it is dropped.
+        Train on another env with the same spaces from now on. The policy stays; the steps gathered for it are dropped.
 
         ``predict`` then takes observations as this env returns them, with or without ``VecNormalize``.
 
@@ -274,7 +281,9 @@ class ArrayModel(BaseAlgorithm):
         left_out = {*(exclude or ()), *self._excluded_save_params()}.difference(include or ())
         attributes = {name: value for name, value in vars(self).items() if name not in left_out}
         attributes["_observation_format"] = self.policy.encoder.get_format()
-        write_archive(path, self.saved_name, attributes, self.policy.to_arrays(), self.built_in_classes)
+        write_archive(
+            path, self.saved_name, attributes, self.policy.to_arrays(), self._training_state(), self.built_in_classes
+        )
 
     @_load_method
     def load(
@@ -318,6 +327,7 @@ class ArrayModel(BaseAlgorithm):
         model._setup_model()
         model.policy.load_arrays(saved.arrays(trusted))
         with saved.blaming_damage():
+            model._load_training_state(saved.training_state)
             encoder = model.policy.encoder
             encoder.set_format(**observation_format or encoder.format_of_version_1() | {"normalization": model.normalization})
         if env is not None:

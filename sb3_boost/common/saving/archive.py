@@ -25,6 +25,8 @@ FORMAT_VERSION = 2
 _MOVED_MODULES = {
     f"sb3_boost.{old}": f"sb3_boost.{new}"
     for old, new in {
+        "boosting.critic_sampler": "boosting.default.sampler",
+        "boosting.newton": "boosting.default.newton",
         "common.collector": "common.env.collector",
         "common.observations": "common.env.observations",
     }.items()
@@ -40,13 +42,19 @@ _MORE_DAMAGE = (NotImplementedError, RuntimeError, MemoryError, OverflowError)
 
 
 def write_archive(
-    file: File, algorithm: str, attributes: Mapping[str, Any], arrays: Mapping[str, np.ndarray], built_in: Mapping[str, type]
+    file: File,
+    algorithm: str,
+    attributes: Mapping[str, Any],
+    arrays: Mapping[str, np.ndarray],
+    training_state: Mapping[str, np.ndarray],
+    built_in: Mapping[str, type],
 ) -> None:
     """
     :param file: A binary file, or a path, which is replaced only once the new file is complete.
     :param algorithm: The class that can load it.
     :param attributes: Settings and counters. Any that hold a user's Python object are pickled, each by itself.
     :param arrays: The policy's parameters.
+    :param training_state: What else training needs in order to go on.
     :param built_in: Classes that are saved by name.
     """
     data: dict[str, Any] = {"format_version": FORMAT_VERSION, "algorithm": algorithm, "attributes": {}, "objects": {}}
@@ -61,10 +69,11 @@ def write_archive(
 
     with writing(file) as stream, zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("data", json.dumps(data, indent=1))
-        for name, array in arrays.items():
-            if array.dtype != object:
-                with archive.open(f"policy/{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array, allow_pickle=False)
+        for folder, content in [("policy", arrays), ("training", training_state)]:
+            for name, array in content.items():
+                if array.dtype != object:
+                    with archive.open(f"{folder}/{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array, allow_pickle=False)
         for name, value in objects.items():
             # A setting that cannot be pickled can still be supplied to load(); fitted parameters cannot.
             with suppress(*((pickle.PicklingError, TypeError, AttributeError) if name in attributes else ())):
@@ -93,6 +102,14 @@ def writing(file: File) -> Iterator[Any]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _read_arrays(members: Mapping[str, bytes], folder: str) -> dict[str, np.ndarray]:
+    return {
+        Path(name).stem: np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+        for name, content in members.items()
+        if name.startswith(f"{folder}/") and name.endswith(".npy")
+    }
 
 
 class _Unpickler(pickle.Unpickler):
@@ -127,11 +144,8 @@ class SavedModel:
         with self.blaming_damage():
             self._attributes = {name: from_json(value, built_in) for name, value in data["attributes"].items()}
             self._objects = {name: (kind, members.get(f"objects/{name}.pkl")) for name, kind in data["objects"].items()}
-            self._arrays = {
-                Path(name).stem: np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
-                for name, content in members.items()
-                if name.startswith("policy/") and name.endswith(".npy")
-            }
+            self._arrays = _read_arrays(members, "policy")
+            self.training_state = _read_arrays(members, "training")
             self.version = data["format_version"]
             #: What was written. Version 1 does not say.
             self._names = [*self._attributes, *self._objects] if self.version == 1 else list(data["names"])

@@ -114,6 +114,17 @@ sb3_boost/CombinationLock-v0:
   <<: *default
   n_timesteps: 100000
 
+sb3_boost/Battery-v0:
+  <<: *default
+  n_timesteps: 100000
+
+sb3_boost/Catch-v0:
+  <<: *default
+  n_timesteps: 30000
+
+sb3_boost/LostSales-v0:
+  <<: *default
+
 sb3_boost/Inventory-v0:
   <<: *default
   n_timesteps: 300000

@@ -6,7 +6,8 @@ import pytest
 from gymnasium.wrappers import TransformObservation, TransformReward
 
 from sb3_boost import BoostedPolicyIteration
-from tests.helpers import SIGN_STATES, score, sign_accuracy, vec
+from sb3_boost.boosting.default.newton import MAX_LEAD
+from tests.helpers import SIGN_STATES, same_parameters, score, sign_accuracy, vec
 from tests.toy_envs import Sign
 
 
@@ -56,9 +57,47 @@ def test_at_the_cap_the_trees_stay_and_their_leaves_learn_on():
 @pytest.mark.parametrize("max_trees", [1, 5, 100])
 def test_growth_slows_towards_the_cap_and_ends_there(max_trees):
     model = BoostedPolicyIteration(vec(Sign), seed=0, booster_kwargs={"max_trees": max_trees}, trial_interval=0)
-    added = np.diff([0] + [model.learn(320, reset_num_timesteps=False).policy.n_trees for _ in range(45)])
-    assert added[0] == min(9, max_trees) and (np.diff(added) <= 0).all() and added.sum() == max_trees
-    assert max_trees < 100 or np.count_nonzero(added) > 2 * max_trees / 9
+    added = np.diff([0] + [model.learn(320, reset_num_timesteps=False).policy.n_trees for _ in range(60)])
+    assert added[0] == min(10, max_trees) and (np.diff(added) <= 0).all() and added.sum() == max_trees
+    assert max_trees < 100 or np.count_nonzero(added) > 2 * max_trees / 10
+
+
+def test_an_offset_of_the_reward_does_not_change_the_policy_where_episodes_have_one_length():
+    plain = BoostedPolicyIteration(vec(Sign), seed=0, trial_interval=0).learn(3000)
+    shifted = BoostedPolicyIteration(vec(lambda: TransformReward(Sign(), lambda r: r + 1024)), seed=0, trial_interval=0)
+    np.testing.assert_allclose(shifted.learn(3000).action_scores(SIGN_STATES), plain.action_scores(SIGN_STATES), atol=1e-4)
+
+
+def test_a_budget_cut_into_whole_rollouts_gives_the_same_policy():
+    whole = BoostedPolicyIteration("CartPole-v1", seed=0, trial_interval=0).learn(1920)
+    cut = BoostedPolicyIteration("CartPole-v1", seed=0, trial_interval=0)
+    for _ in range(3):
+        cut.learn(640, reset_num_timesteps=False)
+    assert same_parameters(whole, cut)
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "FrozenLake-v1"])
+def test_the_critic_and_the_exploration_come_back_from_a_file(env_id, tmp_path):
+    model = BoostedPolicyIteration(env_id, seed=0).learn(1000)
+    model.save(tmp_path / "model")
+    saved = model._training_state()
+    assert {"coefficients", "bonus", "n_seen"} <= saved.keys()
+    np.testing.assert_equal(BoostedPolicyIteration.load(tmp_path / "model")._training_state(), saved)
+
+
+def test_gamma_is_used_from_the_first_step_unless_a_warm_up_is_asked_for():
+    def are_same(**settings):
+        return same_parameters(
+            *(BoostedPolicyIteration("CartPole-v1", gamma=g, seed=0, **settings).learn(640) for g in (0.995, 0.999))
+        )
+
+    assert not are_same()
+    assert are_same(sampler_kwargs={"warm_up": True})
+
+
+def test_the_scores_of_a_solved_task_stay_bounded():
+    model = BoostedPolicyIteration(vec(Sign), seed=0, gamma=0.5, trial_interval=0).learn(15_000)
+    assert np.median(np.ptp(model.action_scores(SIGN_STATES), axis=1)) < MAX_LEAD + 1
 
 
 def test_without_any_reward_or_bonus_the_policy_stays_uniform():

@@ -1,0 +1,155 @@
+"""All that makes the default try what it would not choose: uniform actions, and a bonus for reaching what is new."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from sb3_boost.boosting.default.buffer import Buffer
+from sb3_boost.boosting.default.critic import Critic
+from sb3_boost.boosting.default.tables import table_columns
+from sb3_boost.common.env.collector import Step
+from sb3_boost.common.fingerprints import observation_fingerprints
+from sb3_boost.linear.feature_maps import checked_array
+
+#: A factor of the bonus has faded once the env has told this many steps apart.
+FADE_STEPS = 2000
+#: An unusual reward tells about this many steps before it. An early end with the usual reward counts as this many.
+STEPS_PER_REWARD = 5
+STEPS_PER_EARLY_END = 50
+#: γ and λ for the bonus, which changes too fast to be worth a long view.
+BONUS_GAMMA = 0.95
+BONUS_LAMBDA = 0.5
+#: The weight of -log μ(a) beside the bonus. It keeps in use an action whose effect has not been seen yet.
+ENTROPY_WEIGHT = 0.25
+#: Half of the actions are uniform in a category until it has had this many visits. The share then falls as 1/√visits.
+RARE_VISITS = 200
+#: Most states of one episode that are remembered, which bounds the memory where episodes never end.
+MAX_EPISODE_STATES = 1000
+
+
+class Exploration:
+    """
+    A step's bonus is the product of two factors for the state that it reached, as in "Never Give Up"
+    (https://arxiv.org/abs/2002.06038):
+
+    - *Novelty* is the critic's uncertainty there. It fades with every unusual reward.
+    - *Revisits* are 1 / the number of times that the episode has been there. They fade only with rewards above the usual one,
+      since penalties alone leave a policy that walks in circles.
+
+    "Unusual" is measured from the median, so fading depends on no unit or offset of the reward.
+
+    :param epsilon: The least share of uniform actions.
+    :param strength: The weight of the bonus beside the reward, before it fades.
+    :param buffer: The steps.
+    :param critic: The reward's critic.
+    :param n_categories: Per feature, its number of categories, or 0 if it is numeric.
+    """
+
+    def __init__(self, epsilon: float, strength: float, buffer: Buffer, critic: Critic, n_categories: np.ndarray):
+        self.epsilon = epsilon
+        self.strength = strength
+        self._buffer = buffer
+        self._critic = critic.sibling()
+        # For novelty and for revisits, the steps that count towards FADE_STEPS.
+        self._progress = np.zeros(2)
+        # The size of the reward's advantages when they last had one. Until then, a size that any reward will dwarf.
+        self._unit = 1e-30
+        self._category_visits = {column: np.zeros(n_categories[column]) for column in table_columns(n_categories)}
+        self._sees_revisits = False
+        self._episode_visits: list[dict[int, int]] = []
+
+    @property
+    def weight(self) -> float:
+        """How much the bonus counts beside the reward. Where no state recurs, novelty is all that there is to it."""
+        novelty, revisits = self._shares_left()
+        return self.strength * (revisits if self._sees_revisits else novelty)
+
+    def uniform_shares(self, features: np.ndarray) -> np.ndarray:
+        """ε of each row: higher in a rare category, where nothing learned in the others need hold."""
+        shares = np.full(len(features), self.epsilon)
+        for column, visits in self._category_visits.items():
+            relative_visits = np.maximum(visits[features[:, column].astype(int)] / RARE_VISITS, 1)
+            shares = np.maximum(shares, 0.5 / np.sqrt(relative_visits))
+        return shares
+
+    def record(self, steps: Step, continues: bool) -> np.ndarray:
+        """
+        Count the visits of a rollout.
+
+        :param steps: With a leading time axis.
+        :param continues: Whether they follow directly on those of the last call.
+        :return: The revisit factor of each step, in order of time and then of sub-env, for the buffer's ``bonuses``.
+        """
+        for column, visits in self._category_visits.items():
+            categories = steps.features[..., column][steps.valid].astype(int)
+            self._category_visits[column] = visits + np.bincount(categories, minlength=len(visits))
+        is_active = self.strength and self._shares_left().any()
+        return self._revisit_factors(steps, continues) if is_active else np.ones(steps.done.size)
+
+    def with_bonus(self, advantages: np.ndarray) -> np.ndarray:
+        """The advantages of the buffer's rows, plus those for the bonus at the same scale. Call it once per rollout."""
+        novelty_share, revisit_share = self._shares_left()
+        if not (self.strength and revisit_share):
+            return advantages
+        buffer = self._buffer
+        valid = buffer["valid"]
+        newest = buffer.newest_steps
+        bonuses = buffer["bonuses"]
+        if novelty_share:
+            # A terminal step reaches no state, and stands for its own.
+            uncertainty = self._critic.uncertainty(newest + buffer["to_next_state"][newest] * ~buffer["terminated"][newest])
+            bonuses[newest] *= (uncertainty / uncertainty.mean()) ** (novelty_share / revisit_share)
+        if self.weight:
+            # Centred, so that the bonus is no reason to prolong an episode or to end it.
+            bonus_advantages = self._critic.advantages(bonuses - bonuses[valid].mean(), BONUS_GAMMA, BONUS_LAMBDA)
+            bonus_advantages /= bonus_advantages[valid].std() or 1
+            bonus_advantages -= ENTROPY_WEIGHT * novelty_share * buffer["log_probabilities"]
+            self._unit = advantages[valid].std() or self._unit
+            advantages = advantages + self.weight * self._unit * bonus_advantages
+        self._progress = self._progress + self._steps_told_apart(newest[valid[newest]])
+        return advantages
+
+    def _shares_left(self) -> np.ndarray:
+        """Of novelty and of revisits, from 1 down to 0. Novelty never has more."""
+        return np.maximum(1 - self._progress / FADE_STEPS, 0)
+
+    def _steps_told_apart(self, rows: np.ndarray) -> np.ndarray:
+        """What these rows of the buffer add to the progress of each factor."""
+        buffer = self._buffer
+        excess = buffer["rewards"][rows] - np.median(buffer["rewards"][buffer["valid"]])
+        n_rewards = np.count_nonzero([excess != 0, excess > 0], axis=1)
+        n_early_ends = np.count_nonzero(buffer.early_terminations[rows] & (excess == 0))
+        return np.minimum(STEPS_PER_REWARD * n_rewards, len(rows)) + STEPS_PER_EARLY_END * n_early_ends
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """How far exploring has come."""
+        visits = {f"visits_{column}": visits for column, visits in self._category_visits.items()}
+        return {**visits, "bonus": np.array([self.strength, *self._progress])}
+
+    def load_arrays(self, arrays: Mapping[str, np.ndarray], keeps_strength: bool) -> None:
+        """
+        Go on from what :meth:`to_arrays` returned.
+
+        :param keeps_strength: Whether the user has set :attr:`strength`. If that is a new value, the bonus starts again.
+        """
+        strength, *progress = checked_array(arrays, "bonus", np.float64, 3).tolist()
+        if not keeps_strength or strength == self.strength:
+            self.strength = strength
+            self._progress = np.array(progress)
+        for column, visits in self._category_visits.items():
+            self._category_visits[column] = checked_array(arrays, f"visits_{column}", np.float64, len(visits))
+
+    def _revisit_factors(self, steps: Step, continues: bool) -> np.ndarray:
+        n_envs = steps.done.shape[1]
+        if not continues:
+            self._episode_visits = [{} for _ in range(n_envs)]
+        keys = observation_fingerprints(steps.next_features.reshape(steps.done.size, -1))
+        counts = np.ones(len(keys))
+        for row, (key, done) in enumerate(zip(keys.tolist(), steps.done.ravel().tolist(), strict=True)):
+            visits = self._episode_visits[row % n_envs]
+            if done or len(visits) == MAX_EPISODE_STATES:
+                visits.clear()
+            else:
+                counts[row] = visits[key] = visits.get(key, 0) + 1
+        self._sees_revisits = bool(counts.max() > 1)
+        return 1 / counts

@@ -1,0 +1,47 @@
+"""The suite's probes, on one seed each, and short runs of its real tasks."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from benchmarks.suite.__main__ import main
+from benchmarks.suite.ablations import ABLATIONS
+from benchmarks.suite.probes import PROBES
+from benchmarks.suite.tasks import TASKS, ppo_for, run_task
+from sb3_boost import BoostedPolicyIteration
+from tests.helpers import same_parameters, vec
+from tests.toy_envs import Sign
+
+SEED = 100
+
+
+@pytest.mark.parametrize("name", PROBES)
+def test_a_probe_holds(name):
+    assert PROBES[name].run(SEED) >= PROBES[name].bar
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "bar"), [("Acrobot", 6000, -120), ("LostSales", 20_000, -1150), ("KeyCorridorS3R1", 30_000, 0.9)]
+)
+def test_a_real_task_is_learned(name, steps, bar):
+    assert run_task(name, "boost", SEED, steps=steps)["return"] >= bar
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_ppo_can_take_every_task(name):
+    contender = ppo_for(TASKS[name])
+    assert contender.make_model(contender.make_envs(TASKS[name].make_env), SEED).num_timesteps == 0
+
+
+@pytest.mark.parametrize("name", ABLATIONS)
+def test_an_ablation_patches_something_that_exists(name):
+    with ExitStack() as stack:
+        for patch in ABLATIONS[name]:
+            stack.enter_context(patch)
+        model = BoostedPolicyIteration(vec(Sign), seed=0).learn(700)
+    assert not same_parameters(model, BoostedPolicyIteration(Sign()))
+
+
+def test_the_command_prints_a_table(tmp_path, capsys):
+    main(["probes", "battery_in_5000_steps", "--seeds", "1", "--jobs", "1", "--out", str(tmp_path)])
+    assert "| battery in 5000 steps | share of the optimum | 0.65 |" in capsys.readouterr().out
