@@ -23,7 +23,7 @@ ABLATION_STEPS = {
 ABLATION_PROBES = {
     "offset_in_episodes_of_fixed_length": (0.5, 1),
     "rare_loss": (0.5, 1),
-    "reversal": (0, 1),
+    "reversal_in_a_new_env": (0, 1),
     "cartpole_with_20_noise_columns": (20, 500),
 }
 

@@ -126,7 +126,14 @@ def heavy_tailed_noise(seed, **settings):
 
 
 @probe(0.9, "share right")
-def reversal(seed, **settings):
+def reversal_in_a_new_env(seed, **settings):
+    model = make_model(partial(Bandit, pay_best_arm), seed, **settings).learn(40_000)
+    model.set_env(DummyVecEnv([partial(Bandit, lambda *step: not pay_best_arm(*step))] * 8))
+    return share_of(model.learn(20_000, reset_num_timesteps=False), 1 - best_arm(CONTEXTS))
+
+
+@probe(0.9, "share right")
+def reversal_unannounced(seed, **settings):
     """The arms swap after 40,000 steps, with no word to the model."""
     swaps = []
     model = make_model(partial(Bandit, lambda *step: pay_best_arm(*step) != bool(swaps)), seed, **settings).learn(40_000)
