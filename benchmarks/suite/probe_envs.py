@@ -95,3 +95,12 @@ class StandStill(gym.Env):
         self.cell = (self.cell + int(action) - 1) % 21
         self.time += 1
         return self.cell, -0.01 * (action != 1), False, self.time == 50, {}
+
+
+class StayOrGo(StandStill):
+    """The same line, with the choice to stay or to go right. The best reward is then also the usual one."""
+
+    action_space = spaces.Discrete(2)
+
+    def step(self, action):
+        return super().step(action + 1)

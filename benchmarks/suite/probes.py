@@ -12,7 +12,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from benchmarks.suite.probe_envs import Bandit, Patience, ShortCorridor, StandStill
+from benchmarks.suite.probe_envs import Bandit, Patience, ShortCorridor, StandStill, StayOrGo
 from sb3_boost import BoostedPolicyIteration
 from sb3_boost.envs import Battery
 
@@ -177,6 +177,12 @@ def gamma_is_obeyed(seed, **settings):
 def standing_still(seed, **settings):
     model = make_model(StandStill, seed, **settings).learn(10_000)
     return float(np.mean(model.predict(np.arange(21), deterministic=True)[0] == 1))
+
+
+@probe(1, "share right")
+def staying_when_that_is_usual(seed, **settings):
+    model = make_model(StayOrGo, seed, **settings).learn(10_000)
+    return float(np.mean(model.predict(np.arange(21), deterministic=True)[0] == 0))
 
 
 def cartpole_with(seed, more_columns, steps, **settings):

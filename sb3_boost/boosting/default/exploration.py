@@ -60,9 +60,10 @@ class Exploration:
 
     @property
     def weight(self) -> float:
-        """How much the bonus counts beside the reward. Where no state recurs, novelty is all that there is to it."""
+        """How much the bonus counts beside the reward."""
         novelty, revisits = self._shares_left()
-        return self.strength * (revisits if self._sees_revisits else novelty)
+        # Revisits alone count half, so that the reward wins where it says to stand still.
+        return self.strength * max(novelty, self._sees_revisits * revisits / 2)
 
     def uniform_shares(self, features: np.ndarray) -> np.ndarray:
         """ε of each row: higher in a rare category, where nothing learned in the others need hold."""
