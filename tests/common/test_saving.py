@@ -12,6 +12,8 @@ import pytest
 import torch as th
 from stable_baselines3 import PPO
 
+from sb3_boost.boosting.default.newton import NewtonBooster
+from sb3_boost.common.saving.archive import FORMAT_VERSION
 from tests.helpers import ALGORITHMS, same_parameters, score, sign_accuracy, vec
 from tests.toy_envs import Sign
 
@@ -124,6 +126,14 @@ def test_a_users_object_is_unpickled_only_on_trust(algorithm, model, path, tmp_p
     assert (tmp_path / "mark").exists()
 
 
+def test_a_pickle_may_name_a_module_that_has_moved(algorithm, model, path):
+    model.extra = NewtonBooster(max_depth=2)
+    model.save(path)
+    as_released = pickle.dumps(model.extra, 0).replace(b"boosting.default.newton", b"boosting.newton")
+    rewrite(path, lambda members: members.update({"objects/extra.pkl": as_released}))
+    assert algorithm.load(path, trusted=True).extra.max_depth == 2
+
+
 def test_an_object_that_cannot_be_pickled_does_not_cost_the_model(algorithm, model, path):
     model.lock = threading.Lock()
     model.save(path)
@@ -214,8 +224,9 @@ def test_a_ppo_model_is_named(algorithm, tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
-def test_the_released_format_still_opens(algorithm):
-    folder = Path(__file__).parents[1] / "fixtures" / "format_1"
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_format_still_opens(algorithm, version):
+    folder = Path(__file__).parents[1] / "fixtures" / f"format_{version}"
     model, expected = algorithm.load(folder / algorithm.__name__), np.load(folder / f"{algorithm.__name__}.npz")
     np.testing.assert_array_equal(model.predict(expected["observations"], deterministic=True)[0], expected["actions"])
     assert score(model, "CartPole-v1", 5) > 150

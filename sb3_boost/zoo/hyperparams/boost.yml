@@ -16,6 +16,7 @@ Acrobot-v1: &patient
   <<: *default
   n_envs: 32
   n_timesteps: 600000
+  gamma: 0.997
   gae_lambda: 0.97
   booster_kwargs: {max_kl: 0.015}
   sampler_kwargs: {epsilon: 0.01}
