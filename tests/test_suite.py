@@ -44,7 +44,7 @@ def test_a_probe_that_often_misses_its_bar_stays_far_from_the_wrong_answer(name,
 
 
 @pytest.mark.parametrize(
-    ("name", "steps", "bar"), [("Acrobot", 6000, -120), ("LostSales", 20_000, -1150), ("KeyCorridorS3R1", 30_000, 0.9)]
+    ("name", "steps", "bar"), [("Acrobot", 6000, -120), ("LostSales", 100_000, -1050), ("KeyCorridorS3R1", 30_000, 0.9)]
 )
 def test_a_real_task_is_learned(name, steps, bar):
     assert run_task(name, "boost", SEED, steps=steps)["return"] >= bar

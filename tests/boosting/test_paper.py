@@ -190,7 +190,7 @@ def chain(length=14):
 @pytest.mark.parametrize(
     ("settings", "steps"),
     [
-        ({"sampler_kwargs": {"bonus": 0}}, 12_000),
+        ({"sampler_kwargs": {"bonus": 0}}, 20_000),
         (
             {
                 "booster": "frank_wolfe",
