@@ -205,7 +205,7 @@ class Collector:
         masks = self.masks
         valid = self.valid
         actions = self.policy.heads.to_env(choices)
-        if cut is not None:
+        if cut is not None and np.count_nonzero(cut):
             self._sub_envs.cut(np.flatnonzero(cut & valid).tolist())
         if self._callback is not None:
             # Before the step, which may write into the same array.
@@ -273,7 +273,8 @@ class Collector:
         self, callback: BaseCallback, actions: np.ndarray, new_obs: Any, rewards: Any, dones: Any, infos: Any
     ) -> tuple[bool, np.ndarray]:
         """Call ``on_step`` with PPO's locals. Return whether to go on, and the rewards as it left them."""
-        given = np.array(rewards, np.result_type(np.asarray(rewards), np.float32))
+        editable = np.array(rewards, np.float64)
+        before = editable.tobytes()
         callback.update_locals(
             {
                 "self": self.model,
@@ -284,14 +285,14 @@ class Collector:
                 "actions": actions,
                 "clipped_actions": actions,
                 "new_obs": new_obs,
-                "rewards": given.copy(),
+                "rewards": editable,
                 "dones": dones,
                 "infos": infos,
             }
         )
         go_on = bool(callback.on_step())
-        edited = np.asarray(callback.locals["rewards"])
-        self._callback_edits_rewards |= edited.tobytes() != given.tobytes()
+        edited = np.asarray(callback.locals["rewards"], np.float64)
+        self._callback_edits_rewards |= edited.tobytes() != before
         return go_on, edited
 
     def _checked_rewards(self, given: Any) -> np.ndarray:
@@ -328,7 +329,8 @@ class Collector:
     def _log_episodes(self, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
         """Log a monitor's episodes as SB3 does; one may span several lives. Without a monitor, log the env's own."""
         model: Any = self.model
-        for index, (info, done) in enumerate(zip(infos, dones.tolist(), strict=True)):
+        for index, done in enumerate(dones.tolist()):
+            info = infos[index]
             if not (done or "episode" in info):
                 continue
             episode = info.get("episode")
