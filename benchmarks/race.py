@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 
 from sb3_boost.compare import Comparison, compare
 from sb3_boost.compare.plots import COLORS
-from sb3_boost.compare.report import markdown_table
+from sb3_boost.compare.tables import markdown_table
 
 
 class Course(NamedTuple):

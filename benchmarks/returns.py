@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from sb3_boost.compare import compare
-from sb3_boost.compare.report import markdown_table
+from sb3_boost.compare.tables import markdown_table
 
 ENVS = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1", "LunarLander-v3"]
 NEVER = 10**9

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from sb3_boost import DMQ, BoostedPolicyIteration
 from sb3_boost.compare import compare
-from sb3_boost.compare.report import markdown_table
+from sb3_boost.compare.tables import markdown_table
 
 PROBLEMS = {"small": partial(gym.make, "CartPole-v1"), "large": lambda: gym.wrappers.TimeLimit(Drift(200, 20), 100)}
 STEPS, BATCH, SEEDS = 16_384, 10_000, (1000, 1001, 1002)

@@ -29,3 +29,8 @@ def sign_accuracy(model):
 def same_parameters(first, second):
     first, second = first.policy.to_arrays(), second.policy.to_arrays()
     return first.keys() == second.keys() and all(np.array_equal(first[name], second[name]) for name in first)
+
+
+def aim_error(model, gain=0.5):
+    """The root mean squared error on `Aim`, where always choosing zero has 0.58."""
+    return np.sqrt(np.mean((model.predict(SIGN_STATES, deterministic=True)[0] / gain - SIGN_STATES) ** 2))

@@ -53,3 +53,18 @@ def random_mdp(seed, n_states=5, n_actions=3, ending=0.0):
     rng = np.random.default_rng(seed)
     transitions = (1 - ending) * rng.dirichlet(np.full(n_states, 0.4), (n_states, n_actions))
     return FiniteMDP(transitions, rng.random((n_states, n_actions)), rng.dirichlet(np.ones(n_states)))
+
+
+class Aim(Sign):
+    """Pays minus the squared distance from the action to `gain` times the observation, in units of `gain`."""
+
+    def __init__(self, gain=0.5, bound=1.0, length=10):
+        super().__init__(length)
+        self.action_space = spaces.Box(-bound, bound, (2,), np.float32)
+        self.gain = gain
+
+    def step(self, action):
+        assert action in self.action_space
+        reward = -float(np.sum((action / self.gain - self.state) ** 2))
+        self.elapsed += 1
+        return self.observe(), reward, False, self.elapsed == self.length, {}

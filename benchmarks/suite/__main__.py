@@ -20,7 +20,7 @@ from benchmarks.suite.probes import PROBES
 from benchmarks.suite.tasks import TASKS, run_task
 from sb3_boost import BoostedPolicyIteration
 from sb3_boost.compare.fingerprint import fingerprint
-from sb3_boost.compare.report import markdown_table
+from sb3_boost.compare.tables import markdown_table
 
 FULL = "Nothing"
 

@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from sb3_boost.boosting.default import critic, exploration, newton, regression, sampler
+from sb3_boost.boosting.default import exploration, newton, regression, sampler, value_critic, value_function
 from sb3_boost.linear.tanh_features import TanhFeatures
 
 #: The tasks that the ablations run, each for fewer steps than in the table of tasks. None of them is set aside.
@@ -45,17 +45,17 @@ def _uniform_sample(rows, size, rng):
 #: By the mechanism's name, the patches that remove it.
 ABLATIONS = {
     "Reward centring": [patch.object(sampler, "_offset", lambda rewards: 0.0)],
-    "Importance ratios": [patch.object(sampler, "_importance_ratios", lambda target, *_: np.ones(len(target)))],
-    "Level shift": [patch.object(critic, "_level_shift", lambda errors, level_effect: 0.0)],
+    "Importance ratios": [patch.object(exploration, "_importance_ratios", lambda target, *_: np.ones(len(target)))],
+    "Level shift": [patch.object(value_function, "_level_shift", lambda errors, level_effect: 0.0)],
     "Guided features": [patch.object(TanhFeatures, "draw", _features_without_guide)],
-    "Category tables": [_no_tables(critic), _no_tables(newton)],
+    "Category tables": [_no_tables(value_function), _no_tables(newton)],
     "Exploring rare categories": [_no_tables(exploration)],
-    "Novelty bonus": [patch.object(critic.RidgeCritic, "uncertainty", lambda self, rows: np.ones(len(rows)))],
+    "Novelty bonus": [patch.object(value_function.ValueFunction, "uncertainty", lambda self, rows: np.ones(len(rows)))],
     "Revisit bonus": [
-        patch.object(exploration.Exploration, "_revisit_factors", lambda _, steps, __: np.ones(steps.done.size))
+        patch.object(exploration.BonusExploration, "_revisit_factors", lambda _, steps, __: np.ones(steps.done.size))
     ],
     "Entropy term": [patch.object(exploration, "ENTROPY_WEIGHT", 0)],
-    "Recent steps first": [patch.object(sampler, "_recent_sample", _uniform_sample)],
+    "Recent steps first": [patch.object(value_critic, "recent_sample", _uniform_sample)],
     "Honest trees": [patch.object(regression, "_halves", lambda n_rows, rng: [np.arange(n_rows)] * 2)],
     "Penalty by kurtosis": [patch.object(regression, "_penalty", lambda advantages: 3.0 * regression.PENALTY_PER_KURTOSIS)],
     "Spread memory": [patch.object(newton, "SPREAD_MEMORY", 0)],

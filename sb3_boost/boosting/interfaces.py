@@ -8,7 +8,7 @@ import numpy as np
 from stable_baselines3.common.logger import Logger
 
 from sb3_boost.boosting.mixture import Mixture, WeakPolicy
-from sb3_boost.common.actions import ActionHeads
+from sb3_boost.common.actions import ActionDistribution, ActionHeads
 from sb3_boost.common.env.collector import Collector
 
 
@@ -22,6 +22,7 @@ class Context(NamedTuple):
     :param iteration: The paper's t, from 1, over all calls of ``learn``.
     :param rng: The only source of randomness in training.
     :param logger: For ``train/*`` keys.
+    :param is_default_gamma: Whether the user has left the discount open.
     """
 
     heads: ActionHeads
@@ -30,6 +31,7 @@ class Context(NamedTuple):
     iteration: int
     rng: np.random.Generator
     logger: Logger
+    is_default_gamma: bool = False
 
 
 class Batch(NamedTuple):
@@ -66,6 +68,8 @@ class Batch(NamedTuple):
 class Sampler(ABC):
     """Estimates, from the env, how much each action gains."""
 
+    #: Whether it also works with real-valued actions. If not, a float Box gets a grid.
+    takes_real_actions: ClassVar[bool] = False
     #: The defaults of the algorithm's ``gamma`` and ``trial_interval``, and where ``learn()`` stops at the latest.
     default_gamma: ClassVar[float] = 0.99
     default_trial_interval: ClassVar[int | None] = None
@@ -86,13 +90,17 @@ class Sampler(ABC):
         """What training needs in order to go on after ``load``, ``set_env`` or Ctrl-C. It holds no steps."""
         return {}
 
-    def load_arrays(self, arrays: Mapping[str, np.ndarray], n_categories: np.ndarray) -> None:  # noqa: B027
+    def load_arrays(  # noqa: B027
+        self, arrays: Mapping[str, np.ndarray], heads: ActionDistribution, n_categories: np.ndarray
+    ) -> None:
         """Go on from what some sampler's :meth:`to_arrays` returned. Raise a KeyError or ValueError if it is malformed."""
 
 
 class Booster(ABC):
     """Turns gains into a better policy."""
 
+    #: Whether it also works with real-valued actions. If not, a float Box gets a grid.
+    takes_real_actions: ClassVar[bool] = False
     #: For a booster that can take a dataset per round, how many that is.
     n_datasets: int | None = None
 

@@ -105,6 +105,14 @@ class Mixture:
         """The likeliest level of each head."""
         return self.heads.argmax(self.probabilities(features, masks))
 
+    def sample(self, features: np.ndarray, masks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A draw for each row."""
+        return self.heads.sample(self.probabilities(features, masks), rng)
+
+    def action_scores(self, features: np.ndarray) -> np.ndarray:
+        """The components before their projection, weighted and summed, shape (n_rows, n_levels)."""
+        return np.tensordot(self.weights, self.scores(features), 1)
+
     def to_arrays(self) -> dict[str, np.ndarray]:
         """The parameters, from which :meth:`from_arrays` rebuilds the mixture."""
         arrays = {**self.forest.to_arrays(), "groups": self.groups, "weights": self.weights}

@@ -1,7 +1,9 @@
-"""Every action space as a list of heads, each a choice among a few levels."""
+"""How a policy's outputs become actions: the interface, and its categorical form."""
 
 import math
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
@@ -11,48 +13,127 @@ from sb3_boost.common.settings import check_integer
 
 #: Most levels over all heads. Every leaf and every histogram bin holds a number for each.
 MAX_LEVELS = 1024
-#: Levels per dimension of a float Box, unless ``action_levels`` says otherwise.
+#: Levels per dimension of a float Box that needs a grid, unless ``action_levels`` says otherwise.
 DEFAULT_FLOAT_LEVELS = 5
 #: An integer Box keeps every value up to this many per dimension, unless ``action_levels`` says otherwise.
 DEFAULT_INTEGER_LEVELS = 32
 
+#: A grid for a Box: how many evenly spaced values each dimension has, one list of values for all, or a list for each.
+ActionLevels: TypeAlias = int | Sequence[float] | Sequence[Sequence[float]] | np.ndarray
 
-class ActionHeads:
+
+def is_float_box(space: spaces.Space | None) -> bool:
+    """Whether the space's actions are real numbers."""
+    return isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)
+
+
+def check_bounded(space: spaces.Box) -> None:
+    """Refuse a Box whose actions have no scale."""
+    if not space.is_bounded():
+        raise ValueError(f"The action space {space} is unbounded. Give it a finite low and high, which may be generous.")
+
+
+class ActionDistribution(ABC):
     """
-    ``Discrete`` is one head; ``MultiDiscrete``, ``MultiBinary`` and ``Box`` have one per entry.
+    The layout of a policy's outputs for one action space.
 
-    A *choice* is a row of level indices, one per head. Scores, probabilities and masks have a column per level,
-    head after head, as masks do in sb3-contrib.
+    Each dimension of the action is a *head*, which owns some *levels*: columns of scores and masks, head after head.
+    A *choice* is a row with a number per head, which :meth:`to_env` turns into the env's action.
 
     :param space: The action space.
-    :param action_levels: For a Box, the number of evenly spaced values per dimension, both bounds included.
+    :param sizes: The number of levels of each head.
     """
 
-    def __init__(self, space: spaces.Space, action_levels: int | None = None):
-        self.space = space
-        self.sizes = _head_sizes(space, action_levels)
-        #: Head ``h`` owns the columns from ``offsets[h]`` up to ``offsets[h + 1]``.
-        self.offsets = np.concatenate([[0], np.cumsum(self.sizes)])
-        self.n_heads, self.n_levels = len(self.sizes), int(self.offsets[-1])
-        #: The head of each column.
-        self.head_of = np.repeat(np.arange(self.n_heads), self.sizes)
-        #: The value that each column stands for in the env.
-        self.levels = _levels(space, self.sizes)
-        self._first_columns, self._shape = self.offsets[:-1], space.shape or ()
+    #: The dtype of the env's actions.
+    dtype: np.dtype
 
+    def __init__(self, space: spaces.Space, sizes: np.ndarray):
+        self.space = space
+        self.sizes = sizes
+        #: Head ``h`` owns the columns from ``offsets[h]`` up to ``offsets[h + 1]``.
+        self.offsets = np.concatenate([[0], np.cumsum(sizes)])
+        self.n_heads = len(sizes)
+        self.n_levels = int(self.offsets[-1])
+        #: The head of each column.
+        self.head_of = np.repeat(np.arange(self.n_heads), sizes)
+        self._first_columns = self.offsets[:-1]
+        self._shape = space.shape or ()
+
+    @abstractmethod
     def to_env(self, choices: np.ndarray) -> np.ndarray:
         """The env's actions for a batch of choices."""
+
+    @abstractmethod
+    def from_env(self, actions: Any) -> np.ndarray:
+        """The choices nearest to a batch of the env's actions. Raises a ValueError if they are no actions."""
+
+    @abstractmethod
+    def random(self, masks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A uniformly random legal choice for each row."""
+
+    @abstractmethod
+    def check_masks(self, masks: Any, n_rows: int, source: str) -> np.ndarray:
+        """Return ``masks`` as a boolean matrix with a row per observation; a single mask serves every row."""
+
+    @abstractmethod
+    def level_names(self) -> list[str]:
+        """A default name for each level."""
+
+    def head_names(self) -> list[str]:
+        """A default name for each head."""
+        return ["action"] if self.n_heads == 1 else [f"action[{head}]" for head in range(self.n_heads)]
+
+
+class ActionHeads(ActionDistribution):
+    """
+    Categorical actions: each head chooses one of its levels, and a choice holds the level's index within the head.
+
+    ``Discrete`` is one head; ``MultiDiscrete``, ``MultiBinary`` and ``Box`` have one per entry. Masks are as in sb3-contrib.
+
+    :param space: The action space.
+    :param action_levels: For a Box, its grid. Evenly spaced values include both bounds.
+    """
+
+    def __init__(self, space: spaces.Space, action_levels: ActionLevels | None = None):
+        if action_levels is not None and not isinstance(space, spaces.Box):
+            raise ValueError(f"action_levels sets the grid of a Box action space. Remove it for {space}.")
+        if isinstance(space, spaces.Box) and isinstance(action_levels, list | tuple | np.ndarray):
+            values = _listed_levels(space, action_levels)
+            sizes = _checked_sizes(space, np.array([len(listed) for listed in values]))
+            levels = np.concatenate(values)
+        else:
+            sizes = _checked_sizes(space, _head_sizes(space, action_levels))
+            levels = _levels(space, sizes)
+        super().__init__(space, sizes)
+        #: The value that each column stands for in the env.
+        self.levels = levels
+        self.dtype = levels.dtype
+
+    def to_env(self, choices: np.ndarray) -> np.ndarray:
         return self.levels[choices + self._first_columns].reshape(len(choices), *self._shape)
 
     def from_env(self, actions: Any) -> np.ndarray:
-        """The choices nearest to a batch of the env's actions."""
         values = np.asarray(actions, np.float64).reshape(-1, self.n_heads)
         distance = np.abs(values[:, self.head_of] - self.levels)
         choices = self.argmax(-distance)
-        exact = np.take_along_axis(distance, choices + self._first_columns, axis=1) == 0
-        if not (np.isfinite(values).all() and (isinstance(self.space, spaces.Box) or exact.all())):
+        if not (np.isfinite(values) if isinstance(self.space, spaces.Box) else self.contains(values)).all():
             raise ValueError(f"the actions {actions} are not all in {self.space}")
         return choices
+
+    def contains(self, values: np.ndarray) -> np.ndarray:
+        """Which entries of these actions, shape (n_rows, n_heads), are in the space. For a Box they may be off the grid."""
+        if isinstance(self.space, spaces.Box):
+            rounded = values.astype(self.space.dtype) if is_float_box(self.space) else values
+            return (self.space.low.ravel() <= rounded) & (rounded <= self.space.high.ravel())
+        return np.logical_or.reduceat(values[:, self.head_of] == self.levels, self._first_columns, axis=1)
+
+    def random(self, masks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self.sample(self.uniform(masks), rng)
+
+    def level_names(self) -> list[str]:
+        stems = self.head_names()
+        joint = " " if isinstance(self.space, spaces.Discrete) else "="
+        return [f"{stems[head]}{joint}{level!s}" for head, level in zip(self.head_of, self.levels, strict=True)]
 
     def one_hot(self, choices: np.ndarray) -> np.ndarray:
         """A 1 in the column of each chosen level."""
@@ -81,7 +162,6 @@ class ActionHeads:
         return _sample(probabilities, self.offsets, rng.random((len(probabilities), self.n_heads)))
 
     def check_masks(self, masks: Any, n_rows: int, source: str) -> np.ndarray:
-        """Return ``masks`` as a boolean matrix with a row per observation; a single mask serves every row."""
         try:
             matrix = np.array(masks, bool, order="C")
         except ValueError:  # A list of flags for each entry of the action, of unequal lengths.
@@ -111,27 +191,23 @@ def _flatten(flags: Any) -> np.ndarray:
     return np.ravel(flags).astype(bool)
 
 
-def _head_sizes(space: spaces.Space, action_levels: int | None) -> np.ndarray:
-    if action_levels is not None and not isinstance(space, spaces.Box):
-        raise ValueError(f"action_levels sets the grid of a Box action space. Remove it for {space}.")
+def _head_sizes(space: spaces.Space, action_levels: Any) -> np.ndarray:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-    elif isinstance(space, spaces.MultiBinary):
-        sizes = np.full(math.prod(space.shape), 2)
-    elif isinstance(space, spaces.Box):
-        if not space.is_bounded():
-            raise ValueError(
-                f"The action space {space} is unbounded. Give it a finite low and high: actions lie on a grid between them."
-            )
-        span = (space.high.astype(np.float64) - space.low).ravel()
-        is_float = np.issubdtype(space.dtype, np.floating)
-        default = DEFAULT_FLOAT_LEVELS if is_float else DEFAULT_INTEGER_LEVELS
-        wanted = default if action_levels is None else check_integer("action_levels", action_levels, 2, MAX_LEVELS)
-        sizes = np.where(span > 0, wanted, 1) if is_float else np.minimum(span + 1, wanted)
-    else:
+        return np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+    if isinstance(space, spaces.MultiBinary):
+        return np.full(math.prod(space.shape), 2)
+    if not isinstance(space, spaces.Box):
         raise ValueError(
             f"The action space {space} is not supported. Use Discrete, MultiDiscrete, MultiBinary or a bounded Box."
         )
+    check_bounded(space)
+    span = (space.high.astype(np.float64) - space.low).ravel()
+    default = DEFAULT_FLOAT_LEVELS if is_float_box(space) else DEFAULT_INTEGER_LEVELS
+    wanted = default if action_levels is None else check_integer("action_levels", action_levels, 2, MAX_LEVELS)
+    return np.where(span > 0, wanted, 1) if is_float_box(space) else np.minimum(span + 1, wanted)
+
+
+def _checked_sizes(space: spaces.Space, sizes: np.ndarray) -> np.ndarray:
     total = sizes.sum(dtype=np.float64)
     if not 0 < total <= MAX_LEVELS:
         raise ValueError(
@@ -141,11 +217,35 @@ def _head_sizes(space: spaces.Space, action_levels: int | None) -> np.ndarray:
     return sizes.astype(np.int64)
 
 
+def _listed_levels(space: spaces.Box, action_levels: Any) -> list[np.ndarray]:
+    """The user's values for each dimension, in the space's dtype."""
+    n_heads = math.prod(space.shape)
+    is_one_list = all(np.ndim(entry) == 0 for entry in action_levels)
+    lists = [action_levels] * n_heads if is_one_list else list(action_levels)
+    if len(lists) != n_heads:
+        raise ValueError(f"action_levels has {len(lists)} lists. Give one for each of the {n_heads} entries of {space}.")
+    levels = []
+    for head, listed in enumerate(lists):
+        given = np.asarray(listed)
+        low = space.low.flat[head]
+        high = space.high.flat[head]
+        is_list = given.ndim == 1 and given.dtype.kind in "iuf" and len(given) > 0 and np.isfinite(given).all()
+        values = given.astype(space.dtype) if is_list else given
+        fits = is_list and np.all((low <= values) & (values <= high)) and (is_float_box(space) or np.all(values == given))
+        if not fits or np.any(values[1:] <= values[:-1]):
+            raise ValueError(
+                f"action_levels for entry {head} must be a rising list of {space.dtype} values from {low} to {high}, "
+                f"not {listed!r}. For evenly spaced values, pass one number."
+            )
+        levels.append(values)
+    return levels
+
+
 def _levels(space: spaces.Space, sizes: np.ndarray) -> np.ndarray:
     if isinstance(space, spaces.Box):
         bounds = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), sizes, strict=True)
         levels = np.concatenate([np.linspace(low, high, size) for low, high, size in bounds])
-        return (levels if np.issubdtype(space.dtype, np.floating) else np.rint(levels)).astype(space.dtype)
+        return (levels if is_float_box(space) else np.rint(levels)).astype(space.dtype)
     starts = np.broadcast_to(np.ravel(getattr(space, "start", 0)), sizes.shape)
     return np.concatenate([start + np.arange(size) for start, size in zip(starts, sizes, strict=True)]).astype(space.dtype)
 

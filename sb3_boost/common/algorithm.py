@@ -2,7 +2,7 @@
 
 import time
 from abc import abstractmethod
-from typing import Self
+from typing import Any, Self
 
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import safe_mean
@@ -11,6 +11,8 @@ from sb3_boost._threads import thread_pools
 from sb3_boost.common.env import normalization
 from sb3_boost.common.env.collector import Collector, StoppedByCallback
 from sb3_boost.common.model import ArrayModel
+from sb3_boost.common.policies import Decider
+from sb3_boost.common.selection.report import Selection
 from sb3_boost.common.selection.selector import Selector
 from sb3_boost.common.settings import check_integer
 
@@ -20,6 +22,8 @@ class ArrayAlgorithm(ArrayModel):
 
     #: Where ``learn()`` stops at the latest.
     max_timesteps = 2_000_000
+    # A list, which is saved as JSON.
+    _selection: list[Any] | None = None
 
     @abstractmethod
     def _collect(self, collector: Collector) -> None:
@@ -47,6 +51,18 @@ class ArrayAlgorithm(ArrayModel):
     def _starts_from_users_policy(self) -> bool:
         return False
 
+    def _users_decider(self) -> Decider | None:
+        """The present decider, if it does nothing but follow the user's policy."""
+        return None
+
+    def _rule_has_own_normalization(self) -> bool:
+        return False
+
+    @property
+    def selection(self) -> Selection | None:
+        """Which policy the last ``learn`` left, and on what evidence."""
+        return None if self._selection is None else Selection._make(self._selection)
+
     def learn(
         self,
         total_timesteps: int | None = None,
@@ -57,7 +73,9 @@ class ArrayAlgorithm(ArrayModel):
         progress_bar: bool = False,
     ) -> Self:
         """
-        Train, and leave the best policy that there is evidence for. :attr:`stop_reason` says why it returned.
+        Train, and leave the best policy that there is evidence for.
+
+        :attr:`stop_reason` says why it returned, and :attr:`selection` which policy it left.
 
         :param total_timesteps: Steps to take, those spent comparing policies included. If None, stop when the env's
             ``reward_threshold`` is confirmed, when there is nothing left to learn, or after :attr:`max_timesteps`.
@@ -87,6 +105,7 @@ class ArrayAlgorithm(ArrayModel):
         total_timesteps, callback = self._setup_learn(budget, callback, reset_num_timesteps, tb_log_name, progress_bar)
 
         self.stop_reason = None
+        self._selection = None
         callback.on_training_start(locals(), globals())
         try:
             self._collector = collector
@@ -109,7 +128,10 @@ class ArrayAlgorithm(ArrayModel):
                 self._recover()
             raise
         finally:
+            self._selection = self._selection or list(Selection("last", self.num_timesteps))
             callback.on_training_end()
+        if self.verbose:
+            self.logger.info(str(self.selection))
         if open_ended and self.verbose:
             self.logger.info(f"Stopped after {self.num_timesteps:,} steps: {self.stop_reason}")
         return self
@@ -125,6 +147,8 @@ class ArrayAlgorithm(ArrayModel):
             trusts_training=self._training_shows_iterate(),
             baseline=self.policy.decider if has_baseline else None,
             baseline_wins_ties=self._starts_from_users_policy(),
+            initial=self._users_decider(),
+            rng=self._rng,
         )
         reason = None
         while reason is None and self.num_timesteps < (training_end := selector.training_end()):
@@ -143,11 +167,12 @@ class ArrayAlgorithm(ArrayModel):
                 self.dump_logs()
 
         # A confirmed threshold settles the matter, unless the policy that the call began with may be better still.
-        if reason != "explored" and (reason != "reward_threshold" or has_baseline):
-            steps_before = self.num_timesteps
-            self.policy.decider = selector.choose(self.policy.decider)
-            if log_interval is not None and self.num_timesteps > steps_before:
-                self.dump_logs()
+        plays = reason != "explored" and (reason != "reward_threshold" or has_baseline)
+        steps_before = self.num_timesteps
+        self.policy.decider, selection = selector.choose(self.policy.decider, plays)
+        self._selection = list(selection)
+        if log_interval is not None and self.num_timesteps > steps_before:
+            self.dump_logs()
         return reason or ("max_timesteps" if open_ended else "total_timesteps")
 
     def _must_settle_normalization(self) -> bool:
@@ -159,7 +184,9 @@ class ArrayAlgorithm(ArrayModel):
         """Gather ``VecNormalize``'s statistics on random steps unless the user has frozen them, and start new episodes."""
         normalizer = self._vec_normalize_env
         assert normalizer is not None
-        if normalizer.training and self._starts_from_users_policy():
+        if self._rule_has_own_normalization() and normalization.has_statistics(normalizer):
+            normalizer.training = False
+        if normalizer.training and self._starts_from_users_policy() and not self._rule_has_own_normalization():
             raise ValueError(
                 "initial_policy would be shown observations under statistics that it has never seen. Remove VecNormalize, "
                 "which trees do not need, or give it the statistics that the policy expects and training=False."
@@ -167,13 +194,12 @@ class ArrayAlgorithm(ArrayModel):
         if end <= self.num_timesteps:  # No step, so nothing to gather or to fit.
             return
         if normalizer.training:
-            heads = self.policy.heads
             warm_up_end = self.num_timesteps + min(normalization.WARM_UP_STEPS, (end - self.num_timesteps) // 4)
             with normalization.gathering(normalizer) as record:
                 self._adapt_to_env()
                 collector.reset()
                 while self.num_timesteps < warm_up_end:
-                    collector.step(heads.sample(heads.uniform(collector.masks), self._rng))
+                    collector.step(self.policy.heads.random(collector.masks, self._rng))
                     record()
         self.normalization = normalization.statistics_of(normalizer)
         self._adapt_to_env()

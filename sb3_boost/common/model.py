@@ -14,6 +14,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecFrameStack, unwrap_vec_normalize
 
+from sb3_boost.common.actions import ActionLevels
 from sb3_boost.common.env import normalization
 from sb3_boost.common.env.collector import Collector, ResetDistribution
 from sb3_boost.common.env.observations import MASK_KEY, same_observations
@@ -78,7 +79,7 @@ class ArrayModel(BaseAlgorithm):
         trial_interval: int | None,
         truncation_is_terminal: bool,
         feature_names: Sequence[str] | None,
-        action_levels: int | None,
+        action_levels: ActionLevels | None,
         stats_window_size: int,
         tensorboard_log: str | None,
         policy_kwargs: dict[str, Any] | None,
@@ -227,7 +228,8 @@ class ArrayModel(BaseAlgorithm):
 
     def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
         """
-        Train on another env with the same spaces from now on. The policy stays; the steps gathered for it are dropped.
+        Train on another env with the same spaces from now on. The policy stays; the steps gathered in an earlier env
+        are dropped. A model that was loaded without an env keeps those of its file.
 
         ``predict`` then takes observations as this env returns them, with or without ``VecNormalize``.
 
@@ -242,7 +244,8 @@ class ArrayModel(BaseAlgorithm):
             except ValueError:
                 vars(self).update(previous)
                 raise
-            self._forget_data()
+            if previous["env"] is not None:
+                self._forget_data()
         self._collector = None
 
     def predict(
@@ -274,16 +277,16 @@ class ArrayModel(BaseAlgorithm):
         Write the model to a zip file. An existing file is replaced only once the new one is complete.
 
         :param path: A path, which gets ``.zip`` if it has no suffix, or a binary file.
-        :param exclude: Attributes to leave out.
+        :param exclude: Attributes to leave out. ``"training_state"`` leaves out what only training needs: boosting's critic,
+            and the transitions that DMQ has stored.
         :param include: Attributes to save that would be left out.
         """
         self.policy.check_parameters()
         left_out = {*(exclude or ()), *self._excluded_save_params()}.difference(include or ())
         attributes = {name: value for name, value in vars(self).items() if name not in left_out}
         attributes["_observation_format"] = self.policy.encoder.get_format()
-        write_archive(
-            path, self.saved_name, attributes, self.policy.to_arrays(), self._training_state(), self.built_in_classes
-        )
+        training_state = {} if "training_state" in left_out else self._training_state()
+        write_archive(path, self.saved_name, attributes, self.policy.to_arrays(), training_state, self.built_in_classes)
 
     @_load_method
     def load(
@@ -324,8 +327,10 @@ class ArrayModel(BaseAlgorithm):
         model = cls(policy=attributes.pop("policy_class", None), env=None, _init_setup_model=False, **settings)  # type: ignore[call-arg]
         with saved.blaming_damage():
             model._restore(attributes)
+        arrays = saved.arrays(trusted)
+        vars(model).update(model.policy_class.settings_for(arrays, vars(model)))  # type: ignore[attr-defined]
         model._setup_model()
-        model.policy.load_arrays(saved.arrays(trusted))
+        model.policy.load_arrays(arrays)
         with saved.blaming_damage():
             model._load_training_state(saved.training_state)
             encoder = model.policy.encoder
@@ -370,6 +375,9 @@ class ArrayModel(BaseAlgorithm):
         self.normalization = saved.plain_attribute("normalization")
         if self.normalization != previous[1]:
             try:
+                if self.env is None:
+                    encoder = self.policy.encoder
+                    encoder.set_format(encoder.dtypes, encoder.env_shapes, self.normalization, takes_raw=False)
                 self._adapt_to_env()
             except ValueError:
                 self.policy.decider, self.normalization = previous

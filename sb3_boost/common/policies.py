@@ -10,7 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_boost.common.actions import ActionHeads
+from sb3_boost.common.actions import ActionDistribution, ActionHeads, ActionLevels
 from sb3_boost.common.env.observations import MASK_KEY, ObservationEncoder
 
 State = tuple[np.ndarray, ...] | None
@@ -31,7 +31,7 @@ class ArrayPolicy(BasePolicy):
     :param observation_space: The observation space.
     :param action_space: The action space.
     :param feature_names: A name for each number in the observation.
-    :param action_levels: For a Box action space, the number of values per dimension.
+    :param action_levels: For a Box action space, its grid.
     """
 
     decider: Decider
@@ -41,11 +41,11 @@ class ArrayPolicy(BasePolicy):
         observation_space: spaces.Space,
         action_space: spaces.Space,
         feature_names: Sequence[str] | None = None,
-        action_levels: int | None = None,
+        action_levels: ActionLevels | None = None,
     ):
         super().__init__(observation_space, action_space, normalize_images=False)
         self.encoder = ObservationEncoder(observation_space, feature_names)
-        self.heads = ActionHeads(action_space, action_levels)
+        self.heads = self._make_heads(action_levels)
         self.action_levels = action_levels
         self._all_legal = np.ones((1, self.heads.n_levels), bool)
         #: Whether it was trained with masks from ``env.action_masks()``, and so must be given them.
@@ -60,6 +60,9 @@ class ArrayPolicy(BasePolicy):
             if remainder:
                 raise self.mask_size_error(size)
             self.encoder.mask_columns = slice(columns.stop - self.heads.n_levels, columns.stop)
+
+    def _make_heads(self, action_levels: ActionLevels | None) -> ActionDistribution:
+        return ActionHeads(self.action_space, action_levels)
 
     def mask_size_error(self, size: int) -> ValueError:
         """The error for a mask in the observation that has ``size`` entries."""
@@ -184,10 +187,15 @@ class ArrayPolicy(BasePolicy):
     def load(cls, path: str, device: th.device | str = "auto") -> Self:
         """Unpickle what :meth:`save` wrote, which can run any code."""
         saved = th.load(path, weights_only=False)
-        policy = cls(**saved["data"])
+        policy = cls(**saved["data"] | cls.settings_for(saved["state_dict"], saved["data"]))
         policy.load_state_dict(saved["state_dict"])
         policy.encoder.set_format(**saved.get("observation_format") or policy.encoder.format_of_version_1())
         return policy
+
+    @classmethod
+    def settings_for(cls, arrays: Mapping[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings that a saved policy had by default, if the default has changed since."""
+        return {}
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {

@@ -12,6 +12,7 @@ from sb3_boost.common.extras import require
 from sb3_boost.common.settings import check_flag, check_integer, check_real
 from sb3_boost.compare.contenders import Contender
 from sb3_boost.compare.plots import plot_curves
+from sb3_boost.compare.policies import compare_policies
 from sb3_boost.compare.report import Comparison
 from sb3_boost.compare.store import Store
 from sb3_boost.compare.task import EnvFactory, Rules, Task
@@ -32,6 +33,7 @@ def compare(
     env: str | EnvFactory,
     algos: Sequence[str] = ("boost", "dmq", "ppo", "dqn"),
     *,
+    baselines: Mapping[str, Any] | None = None,
     seeds: int | Iterable[int] = 5,
     steps: int | None = 50_000,
     out: str | os.PathLike = "report",
@@ -56,6 +58,7 @@ def compare(
     :param env: An id, or a function that makes an env.
     :param algos: Any of ``"boost"``, ``"dmq"``, ``"ppo"``, ``"dqn"``, ``"sac"`` and ``"ppo_mask"``, and with the ``sbx`` extra
         ``"sbx_ppo"``, ``"sbx_dqn"`` and ``"sbx_sac"``.
+    :param baselines: Fixed policies by name, as :func:`compare_policies` takes them. They play the same evaluation episodes.
     :param seeds: The seeds, or their number.
     :param steps: Training steps per run. With None, each algorithm has the budget in its config.
     :param out: The folder to write to. Finished runs in it with the same env and settings are not repeated.
@@ -100,6 +103,10 @@ def compare(
         deterministic=check_flag("deterministic", deterministic),
     )
     contenders, skipped = _enter(task, algos, _optional(check_integer, "steps", steps, 1), settings or {})
+    fixed = {}
+    if baselines:
+        played = compare_policies(task.make_env, baselines, max(rules.n_eval_episodes, 2))
+        fixed = {name: float(returns[: rules.n_eval_episodes].mean()) for name, returns in played.returns.items()}
 
     folder = Path(out)
     if not (folder / "runs").is_dir() and (taken := [name for name in _WRITERS if (folder / name).exists()]):
@@ -110,7 +117,8 @@ def compare(
     failures = _run_all(calls, len(seeds) * len(contenders), store, n_jobs, dask, task.name if progress_bar else None)
 
     runs = {each.name: list(filter(None, (store.get(each.name, seed) for seed in seeds))) for each in contenders}
-    comparison = Comparison(task, rules, contenders, {name: done for name, done in runs.items() if done}, skipped, failures)
+    finished = {name: done for name, done in runs.items() if done}
+    comparison = Comparison(task, rules, contenders, finished, skipped, failures, fixed)
     for name, write in _WRITERS.items():
         write(comparison, path=folder / name)
     return comparison

@@ -6,6 +6,8 @@ from typing import Literal
 import numpy as np
 
 from sb3_boost.compare.report import Comparison
+from sb3_boost.export.canvas import PLAIN
+from sb3_boost.export.labels import one_line
 
 #: Distinct with any common kind of colour blindness. An SBX port has a darker shade of its SB3 original.
 COLORS = {"boost": "#009E73", "dmq": "#0072B2", "ppo": "#E69F00", "dqn": "#CC79A7", "sac": "#56B4E9", "ppo_mask": "#D55E00"}
@@ -30,6 +32,9 @@ def plot_curves(comparison: Comparison, against: Literal["steps", "seconds"], pa
         axes.plot(grid, np.median([np.interp(grid, x, y) for x, y in curves], axis=0), color=COLORS[name], lw=2.2, label=name)
     if comparison.rules.threshold is not None:
         axes.axhline(comparison.rules.threshold, color="0.4", linestyle="--", linewidth=1, label="threshold")
+    for name, mean in comparison.baselines.items():
+        axes.axhline(mean, color="0.1", linestyle=":", linewidth=1.2)
+        axes.annotate(one_line(name), (0.01, mean), xycoords=axes.get_yaxis_transform(), va="bottom", **PLAIN)
     if against == "seconds":
         axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:g}" if against == "seconds" else EngFormatter(sep=""))

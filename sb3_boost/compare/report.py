@@ -3,17 +3,19 @@
 import csv
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
+from sb3_boost.common.selection.evaluation import Estimate
 from sb3_boost.compare.contenders import Contender
 from sb3_boost.compare.evaluation import EPISODE_LIMIT
+from sb3_boost.compare.tables import digits, markdown_table
 from sb3_boost.compare.task import Rules, Task
 from sb3_boost.compare.training import Run
+from sb3_boost.export.labels import one_line
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Comparison:
     :param runs: The finished runs of each algorithm that has any, by seed.
     :param skipped: For each algorithm that cannot take the env, the reason.
     :param failures: For each algorithm and seed whose run raised an error, the traceback.
+    :param baselines: The mean return of each fixed policy, by name.
     """
 
     task: Task
@@ -35,6 +38,7 @@ class Comparison:
     runs: dict[str, list[Run]]
     skipped: dict[str, str]
     failures: dict[tuple[str, int], str]
+    baselines: dict[str, float] = field(default_factory=dict)
 
     def costs(self, algorithm: str) -> np.ndarray:
         """Two rows: each run's steps to the threshold, and its seconds. Both are infinite for a run that fell short."""
@@ -46,13 +50,13 @@ class Comparison:
         row = {"algorithm": algorithm, "final return": _mean_and_interval([run.returns[-1] for run in runs])}
         if self.rules.threshold is not None:
             row["solved"] = f"{np.isfinite(steps).sum()}/{len(runs)}"
-            row["steps to solve"] = _median_and_range(steps, lambda x: f"{_digits(x / 1e3)}k" if x >= 1e3 else f"{x:.0f}")
-            row["seconds to solve"] = _median_and_range(seconds, _digits)
+            row["steps to solve"] = _median_and_range(steps, lambda x: f"{digits(x / 1e3)}k" if x >= 1e3 else f"{x:.0f}")
+            row["seconds to solve"] = _median_and_range(seconds, digits)
         return row | {
-            "seconds in all": _digits(np.median([run.seconds[-1] for run in runs])),
+            "seconds in all": digits(np.median([run.seconds[-1] for run in runs])),
             "in the env": f"{np.median([run.env_seconds / run.seconds[-1] for run in runs]):.0%}",
-            "model size": f"{_digits(np.median([run.model_bytes for run in runs]) / 1e3)} kB",
-            "predict": f"{_digits(np.median([run.predict_seconds for run in runs]) * 1e6)} us",
+            "model size": f"{digits(np.median([run.model_bytes for run in runs]) / 1e3)} kB",
+            "predict": f"{digits(np.median([run.predict_seconds for run in runs]) * 1e6)} us",
         }
 
     def __str__(self) -> str:
@@ -70,7 +74,11 @@ class Comparison:
         settings = [f"{each.name} had {each.source}: {each.settings}" for each in self.contenders]
         problems = [f"{name} was skipped: {reason}" for name, reason in self.skipped.items()]
         problems += [f"{name} failed on seed {seed}: {text.splitlines()[-1]}" for (name, seed), text in self.failures.items()]
-        table = markdown_table([self.summary(name) for name in self.runs])
+        rows = [self.summary(name) for name in self.runs]
+        blank = dict.fromkeys(rows[0] if rows else (), "")
+        for name, mean in self.baselines.items():
+            rows.append(blank | {"algorithm": one_line(name).replace("|", r"\|"), "final return": digits(mean, 4)})
+        table = markdown_table(rows)
         return "\n\n".join(filter(None, [self.task.name, table, *map("\n".join, [method, settings, problems])]))
 
     def write_text(self, path: Path) -> None:
@@ -104,27 +112,15 @@ class Comparison:
         _write_csv(path, ["algorithm", "seed", "steps", "seconds", "return"], rows)
 
 
-def markdown_table(rows: Sequence[dict[str, str]]) -> str:
-    """Rows with the same keys as a table, padded to read well as plain text too."""
-    if not rows:
-        return ""
-    widths = {key: max(len(key), *(len(row[key]) for row in rows)) for key in rows[0]}
-    lines = [{key: key for key in widths}, {key: "-" * width for key, width in widths.items()}, *rows]
-    return "\n".join(f"| {' | '.join(line[key].ljust(width) for key, width in widths.items())} |" for line in lines)
-
-
 def _write_csv(path: Path, header: list[str], rows: Iterable[list[Any]]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([header, *rows])
 
 
-def _digits(value: Any, precision: int = 3) -> str:
-    return np.format_float_positional(value, precision, fractional=False, trim="-")
-
-
 def _mean_and_interval(values: Sequence[float]) -> str:
-    mean = _digits(np.mean(values), 4)
-    return mean if len(values) < 2 else f"{mean} +/- {_digits(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values), 2)}"
+    estimate = Estimate.of(values)
+    mean = digits(estimate.mean, 4)
+    return mean if len(values) < 2 else f"{mean} +/- {digits(estimate.interval[1] - estimate.mean, 2)}"
 
 
 def _median_and_range(costs: np.ndarray, show: Callable[[float], str]) -> str:

@@ -1,22 +1,31 @@
 """The outer loop of DMQ: let the explorer gather data, then take its Q function."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar, cast
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 
+from sb3_boost._threads import thread_pools
+from sb3_boost.boosting import BoostedPolicyIteration
+from sb3_boost.common.actions import ActionLevels
 from sb3_boost.common.env.collector import Collector
+from sb3_boost.common.env.normalization import observation_normalizer
 from sb3_boost.common.env.vec_env import AnyEnv
 from sb3_boost.common.settings import check_integer, find_part, make_part
+from sb3_boost.distilling import distill
 from sb3_boost.dmq.explorer import Explorer, Problem
 from sb3_boost.dmq.features import FeatureChooser, check_features
+from sb3_boost.dmq.logs import read_log
+from sb3_boost.dmq.offline import OfflineFit, OfflineReport, add_log
 from sb3_boost.dmq.planning_explorer import PlanningExplorer
 from sb3_boost.dmq.policies import LinearQPolicy
 from sb3_boost.dmq.reading import linear_rule, weights_by_name
 from sb3_boost.dmq.recursive_explorer import RecursiveExplorer
 from sb3_boost.export import ExportableAlgorithm, LinearRule
+from sb3_boost.linear.feature_maps import checked_array
 
 EXPLORERS: dict[str, type[Explorer]] = {"planning": PlanningExplorer, "recursive": RecursiveExplorer}
 _BUILT_IN: list[type] = [LinearQPolicy, *EXPLORERS.values()]
@@ -48,7 +57,7 @@ class DMQ(ExportableAlgorithm):
     :param trial_interval: Iterations between trials. By default they are held as needed; with 0, the last iterate stays.
     :param truncation_is_terminal: For an env that reports its true end as a truncation: do not bootstrap there.
     :param feature_names: A name for each number in the observation.
-    :param action_levels: For a Box action space, the number of evenly spaced values per dimension.
+    :param action_levels: For a Box action space, its grid: the number of evenly spaced values per dimension, or the values.
     :param stats_window_size: Episodes that the logged means cover.
     :param tensorboard_log: The folder for TensorBoard logs.
     :param policy_kwargs: Arguments for a subclass of :class:`LinearQPolicy`.
@@ -81,7 +90,7 @@ class DMQ(ExportableAlgorithm):
         trial_interval: int | None = None,
         truncation_is_terminal: bool = False,
         feature_names: Sequence[str] | None = None,
-        action_levels: int | None = None,
+        action_levels: ActionLevels | None = None,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
         policy_kwargs: dict[str, Any] | None = None,
@@ -117,6 +126,9 @@ class DMQ(ExportableAlgorithm):
         self.n_oracle_calls, self.n_flags, self.exploration_finished = 0, 0, False
         #: |Π_h| for each level. Planning has one entry, its number of plans.
         self.policy_set_sizes: list[int] = []
+        #: Visits that every state and action within reach is known to have had.
+        self.min_visits = 0
+        self._offline_report: list[Any] | None = None
         self._n_steps_fitted = 0
         self._forget_data()
         if _init_setup_model:
@@ -138,11 +150,84 @@ class DMQ(ExportableAlgorithm):
     def _make_policy(self, **kwargs: Any) -> LinearQPolicy:
         return cast(LinearQPolicy, self.policy_class(horizon=self.horizon, features=self.features, **kwargs))
 
-    def _collect(self, collector: Collector) -> None:
+    def _started_explorer(self) -> Explorer:
         if not hasattr(self._explorer, "problem"):
-            actions, encoder = self.policy.actions, self.policy.encoder
+            actions = self.policy.actions
+            encoder = self.policy.encoder
             chooser = FeatureChooser(self.features, encoder, self.horizon or 1, actions.n)
-            self._explorer.start(Problem(actions, encoder.n_features, chooser, self.horizon, self.gamma))
+            self._explorer.start(Problem(actions, encoder.n_categories, chooser, self.horizon, self.gamma))
+        return self._explorer
+
+    def _training_state(self) -> dict[str, np.ndarray]:
+        arrays = self._explorer.to_arrays()
+        return arrays and {**arrays, "n_steps_gathered": np.array(self._n_steps_gathered, np.int64)}
+
+    def _load_training_state(self, arrays: Mapping[str, np.ndarray]) -> None:
+        if arrays:
+            self._started_explorer().load_arrays(arrays)
+            if self._explorer.to_arrays():
+                self._n_steps_gathered = int(checked_array(arrays, "n_steps_gathered", np.int64))
+
+    def learn_offline(self, data: Any, **columns: str | Sequence[str]) -> Self:
+        """
+        Learn from logged steps, and take none in the env. Where the log says little about an action, the policy avoids it.
+
+        :attr:`offline_report` then says what the log shows about the policy. ``learn`` can go on with the same steps.
+
+        :param data: A mapping with the arrays ``observations``, ``actions``, ``rewards``, ``next_observations``,
+            ``terminations`` and, if there are any, ``truncations``, ``action_masks`` and ``next_action_masks``.
+            Or an SB3 replay buffer, or a pandas DataFrame.
+        :param columns: For a DataFrame, the column or the list of columns that holds each of those arrays.
+        """
+        explorer = self._started_explorer()
+        if not isinstance(explorer, PlanningExplorer):
+            raise ValueError(f"explorer={self.explorer!r} gathers its own data. To learn from a log, use explorer='planning'.")
+        if observation_normalizer(self.env) is not None:
+            raise ValueError("A log holds raw observations, and DMQ scales them itself. Pass an env without VecNormalize.")
+        log = read_log(data, columns, self.policy)
+        if self.truncation_is_terminal:
+            log = log._replace(terminated=log.done)
+        problem = explorer.problem
+        explorer.data.merge()
+        transitions = explorer.data.snapshot()
+        with thread_pools().limit(limits=1, user_api="blas"):
+            times = add_log(log, transitions, problem)
+            fit = OfflineFit(transitions, problem, self._rng)
+            report = fit.report(log, times)
+        transitions.shrink(fit.leverages[transitions.sources, transitions.actions] + 1e-12, self._rng)
+        explorer.keep(transitions)
+        self.policy.decider = fit.q
+        self._offline_report = list(report)
+        self._selection = None
+        self._n_updates += 1
+        self._n_steps_gathered += len(times)
+        self._n_steps_fitted = self._n_steps_gathered
+        if self.verbose:
+            print(report)
+        return self
+
+    @property
+    def offline_report(self) -> OfflineReport | None:
+        """After :meth:`learn_offline`, and until the policy changes, what the log shows about it."""
+        return None if self._offline_report is None else OfflineReport._make(self._offline_report)
+
+    def _train(self, collector: Collector, end: int, open_ended: bool, log_interval: int | None) -> str:
+        before = self.policy.decider
+        try:
+            reason = super()._train(collector, end, open_ended, log_interval)
+        finally:
+            if self.policy.decider is not before:
+                self._offline_report = None
+        if not self._explorer.has_policy and self._n_steps_gathered >= self._n_steps_fitted:
+            warnings.warn(
+                f"explorer={self.explorer!r} fits the first step of an episode last, and has not got there, so the policy is "
+                "still blank. Call learn again with more steps, or with no budget, or use explorer='planning'.",
+                stacklevel=3,
+            )
+        return reason
+
+    def _collect(self, collector: Collector) -> None:
+        self._started_explorer()
         before = self.num_timesteps
         self._explorer.collect(collector, self._rng)
         self._n_steps_gathered += self.num_timesteps - before
@@ -150,12 +235,14 @@ class DMQ(ExportableAlgorithm):
     def _fit(self) -> None:
         explorer = self._explorer
         q = explorer.fit(self._rng)
-        # After load or set_env the data start afresh, and a fit to the first few would undo the policy.
+        # After set_env the data start afresh, and a fit to the first few would undo the policy.
         catch_up = self._n_steps_fitted if explorer.is_level_by_level else min(self._n_steps_fitted, MAX_CATCH_UP)
         if q is not None and (explorer.finished or self._n_steps_gathered >= catch_up):
             self.policy.decider, self._n_steps_fitted = q, self._n_steps_gathered
         self.n_oracle_calls, self.n_flags = explorer.n_oracle_calls, explorer.n_flags
         self.exploration_finished, self.policy_set_sizes = explorer.finished, explorer.policy_set_sizes()
+        self.min_visits = explorer.min_visits
+        self.logger.record("train/min_visits", self.min_visits)
         self.logger.record("train/oracle_calls", self.n_oracle_calls)
         self.logger.record("train/oracle_flags", self.n_flags)
         self.logger.record("train/largest_policy_set", max(self.policy_set_sizes, default=0))
@@ -179,6 +266,12 @@ class DMQ(ExportableAlgorithm):
     def weights_by_name(self, step: int | None = None) -> dict[str, np.ndarray]:
         """The weight of each feature on each action, in the observation's own units. With a horizon, those of ``step``."""
         return weights_by_name(self.policy, self.normalization, step)
+
+    def distill(
+        self, max_leaves: int = 8, n_trees: int = 1, *, env: AnyEnv | None = None, **settings: Any
+    ) -> BoostedPolicyIteration:
+        """A model of a few small trees that imitates this one: see :meth:`BoostedPolicyIteration.distill`."""
+        return distill(self, env, max_leaves, n_trees, **settings)
 
     def _rule(self) -> LinearRule:
         return linear_rule(self.policy)

@@ -19,6 +19,7 @@ from sb3_boost.linear.sketched_ridge import MAX_EXACT_FEATURES, principal_direct
 MAX_JOINT_CELLS = 4096
 #: Most bumps, and the budget of bumps² x actions x steps that lowers it.
 MAX_BUMPS, BUMP_BUDGET = 160, 2**21
+MAX_BUMPS_FOR_LOG = 384
 #: The samples of each action and step that a bump takes.
 STEPS_PER_BUMP = 4
 #: States that have come this many times on average get a spike each, if there are at most this many and they fit the budget.
@@ -69,9 +70,16 @@ class FeatureChooser:
         self._table = self._make_table()
         self._needs_bumps, self._size_at_test = False, 0
 
-    def __call__(self, data: Transitions, rng: np.random.Generator) -> FeatureMap:
-        """A feature map for the stored states, of which there must be some."""
-        feature_map = self._from_user(data.states) if self.features is not None else self._table or self._basis(data, rng)
+    def __call__(self, data: Transitions, rng: np.random.Generator, is_for_log: bool = False) -> FeatureMap:
+        """
+        A feature map for the stored states, of which there must be some.
+
+        :param is_for_log: It is fitted once, and must be able to follow the logged policy, so it gets more bumps.
+        """
+        if self.features is not None:
+            feature_map: FeatureMap = self._from_user(data.states)
+        else:
+            feature_map = self._table or self._basis(data, rng, is_for_log)
         check_weight_count(self.n_levels, feature_map.n_features, self.n_actions)
         return feature_map
 
@@ -88,14 +96,25 @@ class FeatureChooser:
         source = clone(self.features).fit(states.copy()) if fitted_here else self.features
         return UserFeatures.inspect(source, states, fitted_here)
 
-    def _basis(self, data: Transitions, rng: np.random.Generator) -> Basis:
+    def _basis(self, data: Transitions, rng: np.random.Generator, is_for_log: bool) -> Basis:
         plain = linear_basis(data.states, self.encoder.n_categories)
         if not plain.constant:  # One-hot columns already span every function.
             return plain
         n_fits = self.n_levels * self.n_actions
         distinct = data.distinct_observations()
-        if 1 < len(distinct) <= min(data.counts.sum() / RECURRING, MAX_SPIKES, math.isqrt(SPIKE_BUDGET // n_fits)):
+        # Spikes say nothing about a new state. As Good and Turing showed, those seen once are as likely as new ones.
+        expects_new = is_for_log and np.count_nonzero(np.bincount(data.sources, data.counts) == 1) > 0.005 * data.counts.sum()
+        if not expects_new and 1 < len(distinct) <= min(
+            data.counts.sum() / RECURRING, MAX_SPIKES, math.isqrt(SPIKE_BUDGET // n_fits)
+        ):
             return with_spikes(plain, data.states[distinct])
+        if is_for_log and not needs_sketch(plain, data):
+            most = min(
+                MAX_BUMPS_FOR_LOG,
+                math.isqrt(SPIKE_BUDGET // n_fits),
+                int(data.counts.sum()) // (STEPS_PER_BUMP * self.n_levels),
+            )
+            return with_bumps(plain, data.states[distinct], most, rng)
         if not self._needs_bumps and data.counts.sum() >= 1.5 * self._size_at_test:
             self._size_at_test = data.counts.sum()
             self._needs_bumps = self._bumps_help(plain, data, rng)

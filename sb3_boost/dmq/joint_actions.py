@@ -36,9 +36,14 @@ class JointActions:
                 f"about 10^{math.log10(self.n):.1f}, and the limit is {MAX_ACTIONS:,}. "
                 "Lower action_levels, or use BoostedPolicyIteration, which treats each entry by itself."
             )
+        self._strides = self.n // np.cumprod(heads.sizes)
         #: Per action, the level of each head.
-        self.choices = np.arange(self.n)[:, None] // (self.n // np.cumprod(heads.sizes)) % heads.sizes
+        self.choices = np.arange(self.n)[:, None] // self._strides % heads.sizes
         self._mask_columns = self.choices + heads.offsets[:-1]
+
+    def index(self, choices: np.ndarray) -> np.ndarray:
+        """The action that each row of levels stands for."""
+        return choices @ self._strides
 
     def legal(self, masks: np.ndarray) -> np.ndarray:
         """Shape (n_rows, n). An action is legal if each of its entries is."""

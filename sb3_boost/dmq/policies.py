@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from sb3_boost.common.actions import ActionHeads, ActionLevels
 from sb3_boost.common.policies import ArrayPolicy, State
 from sb3_boost.dmq.joint_actions import JointActions, default_levels, draw_best
 from sb3_boost.dmq.linear_q import LinearQ, check_weight_count
@@ -29,19 +30,20 @@ class LinearQPolicy(ArrayPolicy):
     :param observation_space: The observation space.
     :param action_space: The action space.
     :param feature_names: A name for each number in the observation.
-    :param action_levels: For a Box action space, the number of values per dimension.
+    :param action_levels: For a Box action space, its grid.
     :param horizon: The number of steps that have their own weights, or None to share one set.
     :param features: The user's function or transformer, if there is one.
     """
 
     decider: LinearQ
+    heads: ActionHeads
 
     def __init__(
         self,
         observation_space: spaces.Space,
         action_space: spaces.Space,
         feature_names: Sequence[str] | None = None,
-        action_levels: int | None = None,
+        action_levels: ActionLevels | None = None,
         horizon: int | None = None,
         features: Any = None,
     ):

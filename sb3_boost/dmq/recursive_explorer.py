@@ -42,6 +42,7 @@ class RecursiveExplorer(Explorer):
     """
 
     is_level_by_level = True
+    has_policy = False
 
     def __init__(
         self,
@@ -131,6 +132,7 @@ class RecursiveExplorer(Explorer):
             yield (episodes := Episodes(self._snapshots, policies, self.n_trajectories, range(level, level + 1)))
             self._samples[level, action] = _Samples(*episodes.samples(level, action))
         self._regress(level, self._samples)
+        self.has_policy |= level == 0
 
     def _algorithm_3(self, level: int, action: int) -> _Call:
         """Make sure that later levels are known wherever this action leads."""

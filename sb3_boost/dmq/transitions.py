@@ -1,17 +1,20 @@
 """The steps that were taken, with each distinct state and each distinct transition stored once."""
 
 import copy
+from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
 
 from sb3_boost.common.env.collector import Step
 from sb3_boost.common.fingerprints import fingerprints, observation_fingerprints
+from sb3_boost.linear.feature_maps import checked_array
 
 #: Most numbers in the stored states and in what planning holds for each of them.
 MAX_NUMBERS = 2**25
 #: In place of the next state, where the episode ended for good.
 END = -1
+_SAVED = ("states", "legal", "levels", "sources", "actions", "successors", "counts", "rewards", "reward_variances")
 
 
 class Transitions:
@@ -97,6 +100,45 @@ class Transitions:
         twin._new_states = []
         twin._new_steps = []
         return twin
+
+    def indices_of(self, states: np.ndarray, legal: np.ndarray) -> list[int]:
+        """Where stored states of the first level are."""
+        return [self._index_of[key] for key in fingerprints(states, legal, np.zeros(len(states), np.int64)).tolist()]
+
+    def without_rewards(self) -> Self:
+        """A view, after :meth:`merge`, in which every reward is zero."""
+        view = copy.copy(self)
+        view.rewards = np.zeros(len(self))
+        view.reward_variances = view.rewards
+        return view
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """All of it, after :meth:`merge`."""
+        return {name: getattr(self, name) for name in _SAVED}
+
+    def load_arrays(self, arrays: Mapping[str, np.ndarray], n_levels: int, n_categories: np.ndarray) -> bool:
+        """
+        Take the transitions of :meth:`to_arrays`, of unknown origin, unless they are for another horizon.
+
+        :raises ValueError: If they are malformed.
+        """
+        states = checked_array(arrays, "states", np.float64, None, self.states.shape[1])
+        loaded = {"states": states, "legal": checked_array(arrays, "legal", bool, len(states), self.n_actions)}
+        loaded["levels"] = checked_array(arrays, "levels", np.int64, len(states))
+        for name in _SAVED[3:]:
+            loaded[name] = checked_array(arrays, name, getattr(self, name).dtype.type, len(arrays["counts"]))
+        ranges = {"sources": (0, len(states)), "successors": (END, len(states)), "actions": (0, self.n_actions)}
+        ranges |= {"counts": (1, np.inf), "reward_variances": (0, np.inf), "levels": (0, np.inf)}  # type: ignore[dict-item]
+        for name, (low, stop) in ranges.items():
+            if np.any((loaded[name] < low) | (loaded[name] >= stop)):
+                raise ValueError(f"the array '{name}' is out of range")
+        if np.any((n_categories > 0) & ((states < 0) | (states >= n_categories))):
+            raise ValueError("the array 'states' is out of range")
+        if int(checked_array(arrays, "n_levels", np.int64)) != n_levels or np.any(loaded["levels"] >= n_levels):
+            return False
+        vars(self).update(loaded, _keys=fingerprints(states, loaded["legal"], loaded["levels"]))
+        self._tidy()
+        return True
 
     def distinct_observations(self) -> np.ndarray:
         """The index of one state for each observation, whatever its level and mask."""

@@ -7,5 +7,16 @@ from sb3_boost.envs.deep_sea import DeepSea
 from sb3_boost.envs.finite_mdp import FiniteMDP, FiniteMDPEnv
 from sb3_boost.envs.inventory import Inventory
 from sb3_boost.envs.lost_sales import LostSales
+from sb3_boost.envs.regulator import Regulator
 
-__all__ = ["Battery", "Catch", "CombinationLock", "DeepSea", "FiniteMDP", "FiniteMDPEnv", "Inventory", "LostSales"]
+__all__ = [
+    "Battery",
+    "Catch",
+    "CombinationLock",
+    "DeepSea",
+    "FiniteMDP",
+    "FiniteMDPEnv",
+    "Inventory",
+    "LostSales",
+    "Regulator",
+]

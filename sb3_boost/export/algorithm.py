@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from sb3_boost.common.algorithm import ArrayAlgorithm
 from sb3_boost.common.extras import require
 from sb3_boost.common.saving.archive import writing
-from sb3_boost.export.action_map import plot_actions
+from sb3_boost.export.action_map import draw_map, map_actions
 from sb3_boost.export.c_source import to_c
-from sb3_boost.export.program import LinearRule, Program, TreeRule
+from sb3_boost.export.program import Program, Rule
 from sb3_boost.export.units import Units
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class ExportableAlgorithm(ArrayAlgorithm):
     """An algorithm that can state its greedy policy as arrays."""
 
     @abstractmethod
-    def _rule(self) -> TreeRule | LinearRule:
+    def _rule(self) -> Rule:
         """The policy's arrays. Raises ValueError, naming the part, if Python code takes part in a decision."""
 
     def _program(self) -> Program:
@@ -35,26 +35,33 @@ class ExportableAlgorithm(ArrayAlgorithm):
                 f"{type(policy).__name__} overrides {', '.join(changed)}, which is Python code that takes part in decisions. "
                 f"Move that logic into a wrapper of the env, and train a {built_in.__name__}."
             )
-        return Program(
-            policy.encoder, Units(policy.encoder.fields, self.normalization), policy.heads, policy.needs_masks, self._rule()
-        )
+        units = Units(policy.encoder.fields, self.normalization)
+        return Program(policy.encoder, units, policy.heads, policy.needs_masks, self._rule(), self._starts_from_users_policy())
 
-    def export(self, path: str | os.PathLike, prefix: str = "policy") -> None:
+    def export(self, path: str | os.PathLike, prefix: str = "policy", precision: str = "float64") -> None:
         """
         Write a program that chooses as ``predict(deterministic=True)`` does, from the env's own observations.
 
         :param path: Ends in ``.c`` or ``.onnx``. An existing file is replaced only once the new one is complete.
         :param prefix: For C, the start of every name that the file defines.
+        :param precision: For C, ``"float32"`` gives a file without doubles, for microcontrollers.
         """
         self.policy.check_parameters()
+        program = self._program()
+        if program.has_initial_policy:
+            raise ValueError(
+                "This policy depends on initial_policy, which is Python code. Call distill() for one made of trees alone."
+            )
         suffix = Path(path).suffix
         if suffix == ".c":
-            content = to_c(self._program(), prefix).encode("ascii")
+            content = to_c(program, prefix, precision).encode("ascii")
         elif suffix == ".onnx":
+            if precision != "float64":
+                raise ValueError(f"precision={precision!r} is for C. An ONNX model computes in float64: remove the argument.")
             require("onnx", "onnx")
             from sb3_boost.export.onnx_graph import to_onnx
 
-            content = to_onnx(self._program())
+            content = to_onnx(program)
         else:
             raise ValueError(f"'{path}' names no format. End it in .c or .onnx; to load the model again in Python, use save.")
         with writing(path) as file:
@@ -69,11 +76,14 @@ class ExportableAlgorithm(ArrayAlgorithm):
         ylim: tuple[float, float] | None = None,
         at: Mapping[str | int, float] | None = None,
         step: int = 0,
+        entry: int = 0,
         action_names: Sequence[str] | None = None,
         ax: "Axes | None" = None,
     ) -> "Axes":
         """
         Draw the greedy action over two features, in the env's own units, with every action legal.
+
+        Where it is not what ``initial_policy`` would do, the map is hatched.
 
         :param x: The name or the position of a feature.
         :param y: Another.
@@ -81,8 +91,9 @@ class ExportableAlgorithm(ArrayAlgorithm):
         :param ylim: The range of ``y``.
         :param at: Values for the other features. By default each is the value of its space that is nearest to 0.
         :param step: For a policy with a horizon, the steps taken so far.
+        :param entry: For real-valued actions, which entry of the action to draw.
         :param action_names: A name for each value of each entry of the action.
         :param ax: Where to draw; by default, in a new pyplot figure.
         """
         units = Units(self.policy.encoder.fields, self.normalization)
-        return plot_actions(self.policy, units, (x, y), (xlim, ylim), at or {}, step, action_names, ax)
+        return draw_map(map_actions(self.policy, units, (x, y), (xlim, ylim), at or {}, step), entry, action_names, ax)

@@ -4,16 +4,13 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from gymnasium import spaces
 
-from sb3_boost.common.actions import ActionHeads
+from sb3_boost.common.actions import ActionDistribution
 
 
-def level_names(heads: ActionHeads, action_names: Sequence[str] | None) -> list[str]:
-    """A name for each value of each entry of the action: the user's, or the value itself."""
-    stems = ["action"] if heads.n_heads == 1 else [f"action[{head}]" for head in range(heads.n_heads)]
-    joint = " " if isinstance(heads.space, spaces.Discrete) else "="
-    default = [f"{stems[head]}{joint}{level!s}" for head, level in zip(heads.head_of, heads.levels, strict=True)]
+def level_names(heads: ActionDistribution, action_names: Sequence[str] | None) -> list[str]:
+    """A name for each value of each entry of the action, or for each real-valued entry: the user's, or a default."""
+    default = heads.level_names()
     if action_names is None:
         return default
     if isinstance(action_names, str) or len(action_names) != heads.n_levels:

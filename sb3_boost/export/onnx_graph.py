@@ -6,12 +6,13 @@ A policy as an ONNX graph of default-domain operators, in float64.
 
 import json
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from sb3_boost.export.program import LinearRule, Program, TreeRule
+from sb3_boost.common.actions import ActionHeads
+from sb3_boost.export.program import LinearRule, Program, RealRule, TreeRule
 from sb3_boost.linear.feature_maps import Basis, Table
 from sb3_boost.trees import Forest
 
@@ -57,8 +58,37 @@ class Graph:
 
 def to_onnx(program: Program) -> bytes:
     """A serialised model whose outputs are ``action`` and ``valid``."""
-    op, heads, rule = Graph(), program.heads, program.rule
+    op = Graph()
+    heads = program.heads
     x, readable = _read_observation(op, program)
+    if isinstance(program.rule, RealRule):
+        action = _real_action(op, program, program.rule, x)
+        op("Identity", readable, output="valid")
+    else:
+        action, has_choice = _categorical_action(op, program, program.rule, x)
+        op("And", readable, has_choice, output="valid")
+    shape = heads.space.shape or ()
+    op("Reshape", action, [-1, *shape], output="action")
+
+    outputs = [_batch_of("action", heads.dtype, shape), _batch_of("valid", bool, ())]
+    graph = helper.make_graph(op.nodes, "policy", op.inputs, outputs, op.constants)
+    model = helper.make_model_gen_version(graph, producer_name="sb3_boost", opset_imports=[helper.make_opsetid("", OPSET)])
+    helper.set_model_props(model, {"feature_names": json.dumps(program.encoder.env_names)})
+    return model.SerializeToString()
+
+
+def _real_action(op: Graph, program: Program, rule: RealRule, x: str) -> str:
+    """Shape (batch, head)."""
+    heads = rule.heads
+    trees = op("Squeeze", _sum_trees(op, program.units.raw_forest(rule.forest), rule.groups, x), [1])
+    action = op("Add", op("Mul", trees, heads.half_range), heads.centre)
+    action = op("Min", op("Max", action, heads.low), heads.high)
+    return op("Cast", action, to=helper.np_dtype_to_tensor_dtype(heads.dtype))
+
+
+def _categorical_action(op: Graph, program: Program, rule: TreeRule | LinearRule, x: str) -> tuple[str, str]:
+    """The action, shape (batch, head), and which rows have a legal one."""
+    heads = cast(ActionHeads, program.heads)
     legal = _read_masks(op, program, x)
     # Heads side by side, padded to one size with levels that are never legal.
     positions = np.arange(heads.sizes.max())
@@ -75,16 +105,7 @@ def to_onnx(program: Program) -> bytes:
         allowed = op.all(op("Gather", legal, choices, axis=1), 2)
         best = op("ArgMax", op("Where", allowed, _q_values(op, program, rule, x), -np.inf), axis=1, keepdims=0)
         levels = op("Gather", choices, best)
-    shape = heads.space.shape or ()
-    op("Reshape", op("Gather", heads.levels, levels), [-1, *shape], output="action")
-    has_choice = op.all(op("Not", op.all(op("Not", legal_by_head), 2)), 1)
-    op("And", readable, has_choice, output="valid")
-
-    outputs = [_batch_of("action", heads.levels.dtype, shape), _batch_of("valid", bool, ())]
-    graph = helper.make_graph(op.nodes, "policy", op.inputs, outputs, op.constants)
-    model = helper.make_model_gen_version(graph, producer_name="sb3_boost", opset_imports=[helper.make_opsetid("", OPSET)])
-    helper.set_model_props(model, {"feature_names": json.dumps(program.encoder.env_names)})
-    return model.SerializeToString()
+    return op("Gather", heads.levels, levels), op.all(op("Not", op.all(op("Not", legal_by_head), 2)), 1)
 
 
 def _batch_of(name: str, dtype: Any, shape: tuple[int, ...]) -> Any:

@@ -44,7 +44,7 @@ def plot_tree(reader: Reader, tree: int, ax: "Axes | None") -> "Axes":
         ax.plot([lefts[depth], fork, fork, lefts[depth + 1]], [row, row, child_row, child_row], color="0.55", linewidth=1)
         ax.text(fork + 0.05, child_row - 0.04, label, color="0.35", fontsize=_FONT_SIZE - 2, va="bottom")
     for box, depth, row in boxes:
-        fill = colors[box.level] if isinstance(box, Answer) else "white"
+        fill = "white" if isinstance(box, Question) else "0.9" if box.level is None else colors[box.level]
         frame = {"boxstyle": "round", "facecolor": fill, "edgecolor": "0.55"}
         ax.text(lefts[depth], row, box.text, bbox=frame, color="black", fontsize=_FONT_SIZE, va="center", **PLAIN)
     ax.set(xlim=(0, lefts[-1] - 0.5), ylim=(n_leaves - 0.5, -0.5))

@@ -14,9 +14,15 @@ class Units(Scaler):
     def raw_forest(self, forest: Forest) -> Forest:
         """Trees that send every raw observation to the leaves that ``forest`` sends its normalised form to."""
         nodes = forest.nodes.copy()
-        moved = self.normalized[nodes["feature"]] & np.isfinite(nodes["threshold"])
+        # The columns of an initial policy come after those of the observation.
+        moved = np.isin(nodes["feature"], np.flatnonzero(self.normalized)) & np.isfinite(nodes["threshold"])
         nodes["threshold"][moved] = self._last_at_most(nodes["threshold"][moved], nodes["feature"][moved])
         return replace(forest, nodes=nodes)
+
+    def padded(self, n_columns: int) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the standard deviation of ``n_columns`` columns, where those past the observation are as they are."""
+        padding = (0, n_columns - len(self.mean))
+        return np.pad(self.mean, padding), np.pad(self.std, padding, constant_values=1)
 
     def _last_at_most(self, limits: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The largest raw values that normalise to at most ``limits``."""

@@ -69,7 +69,7 @@ def predicts_better(richer: Basis, plain: Basis, states: np.ndarray, actions: np
         ridge = make_ridge(features, counts, 1e-6 * mean_square_norm(features))
         weights = ridge.solve(counts[:, :, None] * targets[:, None])
         fitted = (features @ weights.reshape(len(weights), -1)).reshape(*counts.shape, -1)[rows, actions]
-        leverage = ridge.differences(features)[rows, actions]
+        leverage = ridge.leverages(features)[rows, actions]
         errors.append(((targets - fitted) / np.maximum(1 - leverage, 1e-9)[:, None]) ** 2)
     gains = NEEDED_GAIN * errors[1] - errors[0]
     significant = gains.mean(axis=0) > 2 * gains.std(axis=0) / np.sqrt(len(gains))

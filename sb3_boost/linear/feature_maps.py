@@ -12,7 +12,7 @@ from scipy import sparse
 
 from sb3_boost._jit import kernel
 from sb3_boost._threads import over_rows
-from sb3_boost.linear.matrices import Matrix, has_disjoint_columns
+from sb3_boost.linear.matrices import Matrix, has_disjoint_columns, one_hot_rows
 
 #: Most features of a table.
 MAX_CELLS = 2**20
@@ -46,9 +46,12 @@ class Table:
         """The feature that is 1 has the index ``state @ strides``."""
         return np.where(self.sizes > 0, self.n_features // np.cumprod(np.maximum(self.sizes, 1)), 0)
 
+    def cells(self, states: np.ndarray) -> np.ndarray:
+        """The feature that is 1, for each state."""
+        return (states @ self.strides).astype(np.int64)
+
     def __call__(self, states: np.ndarray) -> Matrix:
-        cells, n_rows = (states @ self.strides).astype(np.int64), len(states)
-        return sparse.csr_array((np.ones(n_rows), cells, np.arange(n_rows + 1)), (n_rows, self.n_features))
+        return one_hot_rows(self.cells(states), self.n_features)
 
     def names(self, columns: Sequence[str], starts: np.ndarray) -> list[str]:
         """A name per feature, given the name of each column and the value of its first category."""

@@ -12,6 +12,11 @@ from sb3_boost._threads import over_rows
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 
+def one_hot_rows(columns: np.ndarray, n_columns: int) -> sparse.csr_array:
+    """A row for each entry of ``columns``, with a 1 there."""
+    return sparse.csr_array((np.ones(len(columns)), columns, np.arange(len(columns) + 1)), (len(columns), n_columns))
+
+
 def occurring_columns(features: Matrix) -> np.ndarray:
     """The columns that are not zero throughout."""
     return np.flatnonzero(features.any(axis=0)) if isinstance(features, np.ndarray) else np.unique(features.indices)

@@ -35,7 +35,7 @@ class Ridge(ABC):
         """
 
     @abstractmethod
-    def differences(self, features: Matrix) -> np.ndarray:
+    def leverages(self, features: Matrix) -> np.ndarray:
         """
         φᵀΣ_a⁻¹φ for each row and action: the oracle's v when D₂ is that one state.
 
@@ -75,7 +75,7 @@ class _DiagonalRidge(Ridge):
         moments = self._transposed @ sums.reshape(len(sums), -1)
         return moments.reshape(-1, *sums.shape[1:]) * self._inverse[:, :, None]
 
-    def differences(self, features: Matrix) -> np.ndarray:
+    def leverages(self, features: Matrix) -> np.ndarray:
         return weighted_sums(features**2, self._inverse[None], np.zeros(features.shape[0], np.int64))
 
 
@@ -136,17 +136,17 @@ class DenseRidge(Ridge):
     def _moments(self, sums: np.ndarray) -> np.ndarray:
         return (sums.reshape(len(sums), -1).T @ self._features).reshape(*sums.shape[1:], -1)
 
-    def differences(self, features: Matrix) -> np.ndarray:
+    def leverages(self, features: Matrix) -> np.ndarray:
         known = dense_columns(features, self._columns)
-        differences = np.empty((len(known), len(self._roots)))
+        leverages = np.empty((len(known), len(self._roots)))
         for action, root in enumerate(self._roots):
             whitened = known @ root.T
-            differences[:, action] = np.vecdot(whitened, whitened)
+            leverages[:, action] = np.vecdot(whitened, whitened)
         if len(self._absent):
-            differences += (features[:, self._absent] ** 2).sum(axis=1)[:, None] / self._penalty
-        return differences
+            leverages += (features[:, self._absent] ** 2).sum(axis=1)[:, None] / self._penalty
+        return leverages
 
 
 def _inverted(lower: np.ndarray) -> np.ndarray:
-    """R with Σ⁻¹ = RᵀR, from each Cholesky factor. Through R, a difference is a sum of squares and cannot round below zero."""
+    """R with Σ⁻¹ = RᵀR, from each Cholesky factor. Through R, a leverage is a sum of squares and cannot round below zero."""
     return np.array([linalg.lapack.dtrtri(one, lower=True)[0] for one in lower])

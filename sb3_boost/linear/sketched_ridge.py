@@ -24,7 +24,7 @@ def principal_directions(features: np.ndarray) -> np.ndarray:
 class SketchedRidge(Ridge):
     """
     Takes each covariance as exact in the leading directions of the features, and as spread evenly over all others.
-    That gives the differences, and preconditions the conjugate gradients that find the weights of the true regression.
+    That gives the leverages, and preconditions the conjugate gradients that find the weights of the true regression.
 
     The arguments are those of :func:`~sb3_boost.linear.ridge.make_ridge`.
     """
@@ -39,9 +39,9 @@ class SketchedRidge(Ridge):
         self._weights: np.ndarray = np.zeros(0)
         self._reached: np.ndarray = np.zeros(0)
 
-    def differences(self, features: Matrix) -> np.ndarray:
+    def leverages(self, features: Matrix) -> np.ndarray:
         leading, rest = self._split(np.asarray(features))
-        return self._leading.differences(leading) + rest[:, None] / self._rest
+        return self._leading.leverages(leading) + rest[:, None] / self._rest
 
     def solve(self, sums: np.ndarray) -> np.ndarray:
         moments, n_steps = np.tensordot(self._features, sums, (0, 0)), LATER_STEPS

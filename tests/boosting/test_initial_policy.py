@@ -35,7 +35,7 @@ def test_the_rule_sees_observations_as_the_env_gives_them():
         "Blackjack-v1", initial_policy=lambda observation: seen.append(observation) or observation[0] < 17
     )
     assert model.predict((16, 3, 1), deterministic=True)[0] == 1 and seen == [(16, 3, 1)]
-    model = BoostedPolicyIteration("Pendulum-v1", initial_policy=lambda observation: [0.8])
+    model = BoostedPolicyIteration("Pendulum-v1", initial_policy=lambda observation: [0.8], action_levels=5)
     assert model.predict([1, 0, 0], deterministic=True)[0] == [1]
 
 

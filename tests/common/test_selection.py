@@ -56,3 +56,21 @@ def test_training_on_does_not_lose_a_better_policy():
 def test_policies_are_compared_in_an_env_that_never_ends():
     model = scripted(lambda t: 0.0 if t == 1 else 0.5, lambda: Sign(length=-1)).learn(100)
     assert sign_accuracy(model.learn(45_000)) == 1
+
+
+def test_the_model_says_what_it_kept_and_why(tmp_path):
+    model = scripted(lambda t: 0.0 if t == 4 else 0.5).learn(12_000)
+    selection = model.selection
+    assert (selection.kept, selection.n_steps, selection.mean_return) == ("checkpoint", 4 * 320, 10)
+    # A threshold of 0.5 is wrong in a quarter of the states.
+    assert selection.difference == pytest.approx(2.5, abs=3 * selection.difference_error)
+    assert str(selection).startswith("Kept an earlier iterate, from step 1,280. It returned 10: +")
+    assert model.learn(5000).selection.kept == "baseline"
+    assert (
+        str(scripted(lambda t: 0.5, trial_interval=0).learn(500).selection) == "Kept the last iterate, without evaluating it."
+    )
+
+
+def test_policies_meet_the_same_episodes():
+    selection = scripted(lambda t: 0.5 + t * 1e-9).learn(12_000).selection
+    assert selection.kept == "last" and selection.n_episodes >= 4 and selection.difference == selection.difference_error == 0

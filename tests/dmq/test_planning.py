@@ -60,11 +60,15 @@ def test_a_horizon_cuts_endless_episodes_and_gives_the_exact_q(explorer, masked)
 
 @pytest.mark.parametrize("horizon", [None, 14])
 def test_it_solves_deep_sea_says_so_and_then_exploits(horizon):
-    model = DMQ(vec(lambda: DeepSea(14)), horizon=horizon, seed=0).learn()
-    assert model.stop_reason == "explored" and model.exploration_finished and model.num_timesteps < 14 * 400
+    model = DMQ(vec(lambda: DeepSea(14)), horizon=horizon, seed=0, trial_interval=0).learn(14 * 400)
+    assert score(model, lambda: DeepSea(14), 1) == pytest.approx(0.99) and not model.exploration_finished
+    model.learn(reset_num_timesteps=False)
+    assert model.stop_reason == "explored" and model.exploration_finished
     assert 14 * 15 <= model.n_flags < model.n_oracle_calls <= model.num_timesteps
-    model.learn(1400)
-    assert [episode["r"] for episode in model.ep_info_buffer][-20:] == pytest.approx([0.99] * 20)
+    data = model._explorer.data
+    assert len(data) == 14 * 15 and data.counts.min() >= model.min_visits >= 16
+    model.learn(14_000)
+    assert np.median([episode["r"] for episode in model.ep_info_buffer]) == pytest.approx(0.99)
 
 
 def test_a_budget_that_runs_out_is_reported():
@@ -113,7 +117,10 @@ def test_a_few_new_steps_do_not_undo_a_loaded_policy(tmp_path):
     model = DMQ("CliffWalking-v1", seed=0).learn()
     model.save(tmp_path / "model")
     assert model.stop_reason == "explored" and score(model, lambda: TimeLimit(gym.make("CliffWalking-v1"), 50), 1) == -13
-    assert same_parameters(model, DMQ.load(tmp_path / "model", env="CliffWalking-v1").learn(100))
+    model.save(tmp_path / "bare", exclude=["training_state"])
+    assert same_parameters(model, DMQ.load(tmp_path / "bare", env="CliffWalking-v1").learn(100))
+    loaded = DMQ.load(tmp_path / "model", env="CliffWalking-v1").learn(100)
+    np.testing.assert_allclose(loaded.q_values(np.arange(37)), model.q_values(np.arange(37)), atol=0.01)
 
 
 @pytest.mark.expensive
@@ -177,3 +184,56 @@ class WideSign(Sign):
 def test_wide_dense_observations_are_learned_without_their_covariance(monkeypatch):
     monkeypatch.setattr("sb3_boost.linear.ridge.MAX_DENSE_FEATURES", 256)
     assert score(DMQ(vec(WideSign), seed=0, gamma=0.5, trial_interval=0).learn(8000), WideSign) >= 8.5
+
+
+class RareOutcome(gym.Env):
+    """After `depth` steps to the right, action 0 pays `safe`, and action 1 pays `usual` or, one time in 100, `rare`."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, safe, usual, rare, depth=0):
+        self.observation_space = spaces.Discrete(depth + 1)
+        self.pay = safe, usual, rare
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = 0
+        return 0, {}
+
+    def step(self, action):
+        if self.state < self.observation_space.n - 1:
+            self.state += int(action)
+            return self.state, 0.0, not action, False, {}
+        return self.state, self.pay[action and 1 + (self.np_random.random() < 0.01)], True, False, {}
+
+
+@pytest.mark.parametrize("n_steps", [None, 20_000])
+@pytest.mark.parametrize(("pay", "depth", "best"), [((1, 0, 300), 0, 1), ((0, 1, -300), 0, 0), ((1, 0, 300), 3, 1)])
+def test_a_rare_outcome_decides(pay, depth, best, n_steps):
+    model = DMQ(vec(lambda: RareOutcome(*pay, depth), 8), seed=100).learn(n_steps)
+    assert model.predict(depth, deterministic=True)[0] == best and model.min_visits >= 256
+
+
+def test_training_in_pieces_through_files_keeps_every_step(tmp_path):
+    model = DMQ(vec(lambda: DeepSea(10)), seed=0, trial_interval=0)
+    for _ in range(8):
+        model.learn(400, reset_num_timesteps=False).save(tmp_path / "model")
+        model = DMQ.load(tmp_path / "model")
+        model.set_env(vec(lambda: DeepSea(10)))
+    assert model._explorer.data.counts.sum() == 3200 and score(model, lambda: DeepSea(10), 1) == pytest.approx(0.99)
+
+
+def test_an_offset_of_a_bandits_reward_changes_nothing():
+    plain, shifted = (
+        DMQ(vec(lambda offset=offset: TransformReward(Sign(1), lambda reward: reward + offset)), seed=0).learn(1500)
+        for offset in (0, 100)
+    )
+    assert np.mean(plain.predict(SIGN_STATES)[0] == shifted.predict(SIGN_STATES)[0]) > 0.97
+
+
+def test_a_plan_costs_nothing_for_the_cells_that_were_never_seen():
+    mdp = ring()
+    space = spaces.Discrete(10**6)
+    model = DMQ(TransformObservation(FiniteMDPEnv(mdp), lambda state: state * 1000, space), gamma=0.9, seed=0).learn(400)
+    assert model._explorer._plan.weights.shape == (2, 1, 7, 3)
+    np.testing.assert_allclose(model.q_values(STATES * 1000), mdp.optimal_q_values(0.9), atol=1e-3)

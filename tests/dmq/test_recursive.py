@@ -93,3 +93,8 @@ def test_ctrl_c_in_the_middle_of_a_call_skips_nothing():
     with pytest.raises(KeyboardInterrupt):
         model.learn()
     assert score(model.learn(), lambda: DeepSea(3)) == pytest.approx(0.99)
+
+
+def test_a_blank_policy_is_not_returned_in_silence():
+    with pytest.warns(UserWarning, match="still blank"):
+        recursive(vec(lambda: DeepSea(6)), 6).learn(3000)

@@ -3,6 +3,7 @@
 import ctypes
 import subprocess
 import uuid
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -12,6 +13,7 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_boost import DMQ, BoostedPolicyIteration
+from sb3_boost.boosting.gaussian import Gaussian
 from sb3_boost.boosting.mixture import Component, Mixture
 from sb3_boost.common.env import normalization
 from sb3_boost.common.env.observations import ObservationEncoder
@@ -22,7 +24,7 @@ from sb3_boost.trees import Forest, TreeShape, bin_features, grow_tree
 # The last two let the compiler fuse multiplications with additions, which the file must withstand.
 FLAGS = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wshadow", "-Werror", "-O2", "-march=native", "-ffp-contract=fast"]
 BATCH = """
-void run(long n, const double *rows, const unsigned char *masks, const long *steps, policy_action *actions, int *codes) {
+void run(long n, const %s *rows, const unsigned char *masks, const long *steps, policy_action *actions, int *codes) {
   (void)masks, (void)steps;
   for (long i = 0; i < n; i++)
     codes[i] = policy_predict(rows + i * POLICY_N_FEATURES, %s actions + i * POLICY_N_ACTIONS);
@@ -30,16 +32,19 @@ void run(long n, const double *rows, const unsigned char *masks, const long *ste
 """
 
 
-def run_c(model, folder, rows, masks=None, steps=None):
+def run_c(model, folder, rows, masks=None, steps=None, precision="float64"):
     """The actions for a matrix of raw observations, and the code that each call returned."""
-    model.export(folder / "policy.c")
+    model.export(folder / "policy.c", precision=precision)
     extra = "masks + i * POLICY_N_LEVELS," * (masks is not None) + "(unsigned long)steps[i]," * (steps is not None)
     # Joined rather than included: compilers warn of more in the main file.
-    (folder / "batch.c").write_text((folder / "policy.c").read_text() + BATCH % extra)
+    (folder / "batch.c").write_text(
+        (folder / "policy.c").read_text() + BATCH % ({"float64": "double", "float32": "float"}[precision], extra)
+    )
     library = folder / f"{uuid.uuid4().hex}.so"
-    subprocess.run(["cc", *FLAGS, "-shared", "-fPIC", "-o", library, folder / "batch.c"], check=True)
+    no_doubles = ["-Wdouble-promotion", "-Wfloat-conversion"] * (precision == "float32")
+    subprocess.run(["cc", *FLAGS, *no_doubles, "-shared", "-fPIC", "-o", library, folder / "batch.c"], check=True)
     actions, codes = np.zeros((len(rows), *model.action_space.shape), model.action_space.dtype), np.zeros(len(rows), np.intc)
-    arrays = [np.ascontiguousarray(rows, np.float64), masks, steps, actions, codes]
+    arrays = [np.ascontiguousarray(rows, precision), masks, steps, actions, codes]
     pointers = [None if array is None else ctypes.c_void_p(array.ctypes.data) for array in arrays]
     ctypes.CDLL(str(library)).run(ctypes.c_long(len(rows)), *pointers)
     return actions, codes
@@ -79,7 +84,7 @@ def blank_model(algorithm, observation_space, action_space, rng, masked=False, n
     return model
 
 
-def random_trees(observation_space, action_space, n_components=1, n_trees=6, **settings):
+def random_trees(observation_space, action_space, n_components=1, n_trees=6, max_leaves=7, **settings):
     """Leaves of a few coarse values, so that scores often tie."""
     rng = np.random.default_rng(0)
     model = blank_model(BoostedPolicyIteration, observation_space, action_space, rng, **settings)
@@ -88,10 +93,15 @@ def random_trees(observation_space, action_space, n_components=1, n_trees=6, **s
 
     def tree():
         statistics = np.hstack([rng.normal(size=(300, heads.n_levels)), np.ones((300, heads.n_levels + 1))], dtype=np.float32)
-        grown, _ = grow_tree(bin_features(features, encoder.n_categories, 16, rng), statistics, TreeShape(5, 7))
+        grown, _ = grow_tree(bin_features(features, encoder.n_categories, 16, rng), statistics, TreeShape(12, max_leaves))
+        if isinstance(model.policy.decider, Gaussian):
+            return grown.with_values(rng.normal(0, 0.4, grown.values.shape))
         return grown.with_values(rng.integers(3, size=grown.values.shape) / 4)
 
     components = [Component(Forest.concatenate([tree() for _ in range(n_trees)])) for _ in range(n_components)]
+    if isinstance(model.policy.decider, Gaussian):
+        model.policy.decider = replace(model.policy.decider, forest=components[0].forest)
+        return model
     if n_components > 1:
         components[0] = Component(Forest.empty(heads.n_levels))
     model.policy.decider = Mixture.of(heads, components, np.ones(n_components))

@@ -20,11 +20,12 @@ from tests.toy_envs import Sign
 BOX, THREE = spaces.Box(-np.inf, np.inf, (3,)), spaces.Discrete(3)
 DOUBLES = spaces.Box(-np.inf, np.inf, (2, 2), np.float64)
 MIXED = spaces.Dict(position=BOX, kind=spaces.Discrete(20, start=-4), action_mask=spaces.MultiBinary(5))
+GRID = {"action_levels": 5}
 CASES = {
     "float32, offset action": (BOX, spaces.Discrete(4, start=-2), {}),
     "float64, grid": (DOUBLES, spaces.Box(np.float32([-2, 0.1]), np.float32([2, 0.7])), {"action_levels": 4}),
     "scalar, integer grid": (spaces.Box(-9, 9, ()), spaces.Box(-3, 4, (1, 1), np.int16), {}),
-    "large integers": (spaces.Box(2**40, 2**40 + 50, (2,), np.int64), spaces.Box(0, 1, (), np.float64), {}),
+    "large integers": (spaces.Box(2**40, 2**40 + 50, (2,), np.int64), spaces.Box(0, 1, (), np.float64), GRID),
     "booleans": (spaces.Box(0, 1, (4,), bool), spaces.MultiBinary(2), {}),
     "image": (spaces.Box(0, 255, (2, 2, 3), np.uint8), THREE, {}),
     "discrete, masked": (spaces.Discrete(70, start=-5), spaces.Discrete(5), {"masked": True}),
@@ -37,6 +38,7 @@ CASES = {
 POLICIES = {
     "ensemble": random_trees,
     "mixture": lambda *spaces, **settings: random_trees(*spaces, n_components=7, n_trees=2, **settings),
+    "lone tree": lambda *spaces, **settings: random_trees(*spaces, n_trees=1, max_leaves=20, **settings),
     "linear": random_linear,
     "horizon": lambda *spaces, **settings: random_linear(*spaces, horizon=3, **settings),
 }
@@ -66,6 +68,20 @@ def test_every_kind_of_space(policy, case, n_rows, tmp_path):
     observation_space, action_space, settings = CASES[case]
     actions = assert_exports_agree(POLICIES[policy](observation_space, action_space, **settings), tmp_path, n_rows)
     assert len(np.unique(actions)) > 1
+
+
+@pytest.mark.parametrize("n_trees", [1, 6])
+@pytest.mark.parametrize(
+    ("observation_space", "action_space", "settings"),
+    [
+        (BOX, spaces.Box(np.float32([-2, 0.1, 3]), np.float32([2, 0.7, 3])), {}),
+        (DOUBLES, spaces.Box(-1e-9, 3e-9, (2, 1), np.float64), {"normalized": True}),
+        (spaces.Tuple([spaces.Discrete(32), BOX]), spaces.Box(5, 900, ()), {}),
+    ],
+)
+def test_real_valued_actions(observation_space, action_space, settings, n_trees, tmp_path):
+    actions = assert_exports_agree(random_trees(observation_space, action_space, n_trees=n_trees, **settings), tmp_path, 5000)
+    assert len(np.unique(actions)) > 5 and all(np.asarray(action) in action_space for action in actions)
 
 
 @pytest.mark.parametrize("n_steps", [0, 1500])

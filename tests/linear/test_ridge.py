@@ -16,12 +16,12 @@ def test_it_matches_scikit_learn_and_the_explicit_inverse(as_matrix, one_hot):
     features[:, 2] = 0
     counts, targets, new = rng.integers(3, size=(40, 3)).astype(float), rng.normal(size=(40, 3, 2)), rng.normal(size=(5, 6))
     ridge = make_ridge(as_matrix(features), counts, 0.3)
-    weights, differences = ridge.solve(counts[:, :, None] * targets), ridge.differences(as_matrix(new))
+    weights, leverages = ridge.solve(counts[:, :, None] * targets), ridge.leverages(as_matrix(new))
     for action, weight in enumerate(counts.T):
         expected = Ridge(0.3, fit_intercept=False).fit(features, targets[:, action], sample_weight=weight).coef_
         np.testing.assert_allclose(weights[:, action], expected.T, atol=1e-10)
         inverse = np.linalg.inv(features.T * weight @ features + 0.3 * np.eye(6))
-        np.testing.assert_allclose(differences[:, action], np.diag(new @ inverse @ new.T))
+        np.testing.assert_allclose(leverages[:, action], np.diag(new @ inverse @ new.T))
 
 
 @pytest.mark.parametrize("rank", [20, 300])
@@ -38,7 +38,7 @@ def test_the_sketch_is_close_to_the_exact_regression(rank):
     for _ in range(30):
         weights = sketch.solve(-sums)
     np.testing.assert_allclose(weights, exact.solve(-sums), atol=0.02)
-    np.testing.assert_allclose(sketch.differences(new), exact.differences(new), rtol=1e-6 if rank == 20 else 0.35)
+    np.testing.assert_allclose(sketch.leverages(new), exact.leverages(new), rtol=1e-6 if rank == 20 else 0.35)
 
 
 def test_smoothing_shrinks_a_target_of_noise_and_spares_one_of_signal():

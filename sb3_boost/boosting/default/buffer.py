@@ -7,6 +7,9 @@ import numpy as np
 from sb3_boost._jit import kernel
 from sb3_boost.common.env.collector import Step
 
+#: Steps of one sub-env that are sampled together. A λ-return has little weight left after so many.
+SEGMENT_LENGTH = 32
+
 
 class Queue:
     """Rows that are added at the end and dropped from the front, and are one contiguous array meanwhile."""
@@ -44,7 +47,7 @@ class Buffer:
     sub-env, and after them the states that were reached and not acted in there: those rows are not ``valid``.
 
     ``buffer[name]`` is a column: ``states``, ``masks``, ``choices``, ``rewards``, ``valid``, ``terminated``, ``times``,
-    or one that was passed to :meth:`add`.
+    ``segments``, or one that was passed to :meth:`add`.
 
     :param n_seen: Steps that were taken before it was made.
     """
@@ -56,9 +59,10 @@ class Buffer:
         #: Steps so far, those dropped since included.
         self.n_seen = n_seen
         self._open_ends = np.zeros(0, bool)
+        self._n_rows = 0
 
     def __len__(self) -> int:
-        return sum(n_rows for n_rows, _ in self.rollouts)
+        return self._n_rows
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self._columns[name].rows
@@ -108,6 +112,7 @@ class Buffer:
         ends = np.flatnonzero(~has_next_row)
         to_next_state = to_next_step.copy()
         to_next_state[ends] = np.arange(n_steps, len(states)) - ends
+        clock = self.n_seen // n_envs + np.arange(len(steps.done))
         columns = {
             "states": states,
             "masks": steps.masks.reshape(n_steps, -1),
@@ -116,6 +121,7 @@ class Buffer:
             "valid": steps.valid.ravel(),
             "terminated": steps.terminated.ravel(),
             "times": times.ravel(),
+            "segments": (clock[:, None] // SEGMENT_LENGTH * n_envs + np.arange(n_envs)).ravel(),
             "to_next_step": to_next_step,
             "to_next_state": to_next_state,
         }
@@ -123,10 +129,33 @@ class Buffer:
         self.n_seen += n_steps
         while sum(size for _, size in self.rollouts) - self.rollouts[0][1] >= keep:
             self.rollouts.popleft()
+        self._n_rows = sum(n_rows for n_rows, _ in self.rollouts)
         for name, rows in (columns | extra).items():
             queue = self._columns.setdefault(name, Queue())
             queue.keep(len(self) - len(states))
             queue.append(np.concatenate([rows, np.zeros((len(states) - len(rows), *rows.shape[1:]), rows.dtype)]))
+
+    def sample_segments(self, n_steps: int, rng: np.random.Generator) -> np.ndarray:
+        """The valid rows of about ``n_steps`` steps in whole segments: the newest, and others with a preference for recent."""
+        valid = self["valid"]
+        segments = self["segments"]
+        first = segments[0]
+        n_segments = segments.max() - first + 1
+        # Segments at the ends of the buffer may be short, and with many sub-envs all are.
+        n_wanted = n_steps * n_segments // max(np.count_nonzero(valid), 1) + 1
+        is_drawn = np.zeros(n_segments, bool)
+        is_drawn[recent_sample(np.arange(n_segments), n_wanted, rng)] = True
+        is_drawn[segments[self.newest_steps] - first] = True
+        return np.flatnonzero(valid & is_drawn.take(segments - first, mode="clip"))
+
+    def returns(
+        self, rows: np.ndarray, rewards: np.ndarray, values: np.ndarray, gamma: float, gae_lambda: float
+    ) -> np.ndarray:
+        """The λ-returns of some valid rows, through those rows alone. ``values`` is needed there and one step on."""
+        is_included = np.zeros(len(self), bool)
+        is_included[rows] = True
+        links = is_included, self["terminated"], np.ones(len(self)), self["to_next_state"], self["to_next_step"]
+        return values[rows] + _advantages(rewards, values, *links, gamma, gae_lambda)[rows]
 
     def advantages(self, rewards: np.ndarray, values: np.ndarray, gamma: float, gae_lambda: float) -> np.ndarray:
         """
@@ -160,3 +189,11 @@ def _advantages(
             following = row + to_next_step[row]
             advantages[row] = error + gamma * gae_lambda * ratios[following] * advantages[following]
     return advantages
+
+
+def recent_sample(rows: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """At most ``size`` of the rows, none twice, drawn with a density of 1/√age."""
+    if len(rows) <= size:
+        return rows
+    ages = np.unique((rng.random(size) ** 2 * len(rows)).astype(int))
+    return rows[len(rows) - 1 - ages[::-1]]

@@ -1,16 +1,20 @@
-"""All that makes the default try what it would not choose: uniform actions, and a bonus for reaching what is new."""
+"""Exploration for categorical actions: uniform actions, and a bonus for reaching what is new."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
 from sb3_boost.boosting.default.buffer import Buffer
-from sb3_boost.boosting.default.critic import Critic
+from sb3_boost.boosting.default.interfaces import Exploration
 from sb3_boost.boosting.default.tables import table_columns
-from sb3_boost.common.env.collector import Step
+from sb3_boost.boosting.default.value_function import ValueFunction
+from sb3_boost.boosting.mixture import Mixture
+from sb3_boost.common.env.collector import Collector, Step
 from sb3_boost.common.fingerprints import observation_fingerprints
 from sb3_boost.linear.feature_maps import checked_array
 
+#: The default share of uniform actions.
+EPSILON = 0.05
 #: A factor of the bonus has faded once the env has told this many steps apart.
 FADE_STEPS = 2000
 #: An unusual reward tells about this many steps before it. An early end with the usual reward counts as this many.
@@ -27,7 +31,7 @@ RARE_VISITS = 200
 MAX_EPISODE_STATES = 1000
 
 
-class Exploration:
+class BonusExploration(Exploration):
     """
     A step's bonus is the product of two factors for the state that it reached, as in "Never Give Up"
     (https://arxiv.org/abs/2002.06038):
@@ -39,17 +43,22 @@ class Exploration:
     "Unusual" is measured from the median, so fading depends on no unit or offset of the reward.
 
     :param epsilon: The least share of uniform actions.
-    :param strength: The weight of the bonus beside the reward, before it fades.
+    :param strength: The weight of the bonus beside the reward, before it fades. By default 1 for a blank policy, and 0 for
+        any other, some of whose knowledge a bonus would undo.
     :param buffer: The steps.
-    :param critic: The reward's critic.
+    :param value_function: V for the env's reward.
     :param n_categories: Per feature, its number of categories, or 0 if it is numeric.
     """
 
-    def __init__(self, epsilon: float, strength: float, buffer: Buffer, critic: Critic, n_categories: np.ndarray):
+    def __init__(
+        self, epsilon: float, strength: float | None, buffer: Buffer, value_function: ValueFunction, n_categories: np.ndarray
+    ):
         self.epsilon = epsilon
         self.strength = strength
         self._buffer = buffer
-        self._critic = critic.sibling()
+        self._value_function = value_function.sibling()
+        # Of each step since the last rollout: π, μ, and the columns that were chosen.
+        self._probabilities: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         # For novelty and for revisits, the steps that count towards FADE_STEPS.
         self._progress = np.zeros(2)
         # The size of the reward's advantages when they last had one. Until then, a size that any reward will dwarf.
@@ -63,7 +72,7 @@ class Exploration:
         """How much the bonus counts beside the reward."""
         novelty, revisits = self._shares_left()
         # Revisits alone count half, so that the reward wins where it says to stand still.
-        return self.strength * max(novelty, self._sees_revisits * revisits / 2)
+        return (self.strength or 0) * max(novelty, self._sees_revisits * revisits / 2)
 
     def uniform_shares(self, features: np.ndarray) -> np.ndarray:
         """ε of each row: higher in a rare category, where nothing learned in the others need hold."""
@@ -73,19 +82,33 @@ class Exploration:
             shares = np.maximum(shares, 0.5 / np.sqrt(relative_visits))
         return shares
 
-    def record(self, steps: Step, continues: bool) -> np.ndarray:
-        """
-        Count the visits of a rollout.
+    def prepare(self, policy: Mixture, collector: Collector, rng: np.random.Generator) -> Mixture:
+        if self.strength is None:
+            self.strength = float(not len(policy.forest) and not any(policy.others))
+        self._probabilities = []
+        return policy
 
-        :param steps: With a leading time axis.
-        :param continues: Whether they follow directly on those of the last call.
-        :return: The revisit factor of each step, in order of time and then of sub-env, for the buffer's ``bonuses``.
-        """
+    def choose(self, policy: Mixture, features: np.ndarray, masks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        heads = policy.heads
+        target = policy.probabilities(features, masks)
+        behaviour = heads.mix_with_uniform(target, masks, self.uniform_shares(features))
+        choices = heads.sample(behaviour, rng)
+        self._probabilities.append((target, behaviour, choices + heads.offsets[:-1]))
+        return choices
+
+    def record(self, steps: Step, continues: bool) -> dict[str, np.ndarray]:
+        target, behaviour, columns = (np.concatenate(part) for part in zip(*self._probabilities, strict=True))
+        chosen_behaviour = np.take_along_axis(behaviour, columns, axis=1)
         for column, visits in self._category_visits.items():
             categories = steps.features[..., column][steps.valid].astype(int)
             self._category_visits[column] = visits + np.bincount(categories, minlength=len(visits))
         is_active = self.strength and self._shares_left().any()
-        return self._revisit_factors(steps, continues) if is_active else np.ones(steps.done.size)
+        return {
+            "behaviour": behaviour.astype(np.float32),
+            "log_probabilities": np.log(chosen_behaviour).sum(axis=1),
+            "ratios": _importance_ratios(np.take_along_axis(target, columns, axis=1), chosen_behaviour),
+            "bonuses": self._revisit_factors(steps, continues) if is_active else np.ones(steps.done.size),
+        }
 
     def with_bonus(self, advantages: np.ndarray) -> np.ndarray:
         """The advantages of the buffer's rows, plus those for the bonus at the same scale. Call it once per rollout."""
@@ -98,11 +121,13 @@ class Exploration:
         bonuses = buffer["bonuses"]
         if novelty_share:
             # A terminal step reaches no state, and stands for its own.
-            uncertainty = self._critic.uncertainty(newest + buffer["to_next_state"][newest] * ~buffer["terminated"][newest])
+            uncertainty = self._value_function.uncertainty(
+                newest + buffer["to_next_state"][newest] * ~buffer["terminated"][newest]
+            )
             bonuses[newest] *= (uncertainty / uncertainty.mean()) ** (novelty_share / revisit_share)
         if self.weight:
             # Centred, so that the bonus is no reason to prolong an episode or to end it.
-            bonus_advantages = self._critic.advantages(bonuses - bonuses[valid].mean(), BONUS_GAMMA, BONUS_LAMBDA)
+            bonus_advantages = self._value_function.advantages(bonuses - bonuses[valid].mean(), BONUS_GAMMA, BONUS_LAMBDA)
             bonus_advantages /= bonus_advantages[valid].std() or 1
             bonus_advantages -= ENTROPY_WEIGHT * novelty_share * buffer["log_probabilities"]
             self._unit = advantages[valid].std() or self._unit
@@ -123,18 +148,13 @@ class Exploration:
         return np.minimum(STEPS_PER_REWARD * n_rewards, len(rows)) + STEPS_PER_EARLY_END * n_early_ends
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        """How far exploring has come."""
         visits = {f"visits_{column}": visits for column, visits in self._category_visits.items()}
-        return {**visits, "bonus": np.array([self.strength, *self._progress])}
+        return {**visits, "bonus": np.array([self.strength or 0, *self._progress])}
 
-    def load_arrays(self, arrays: Mapping[str, np.ndarray], keeps_strength: bool) -> None:
-        """
-        Go on from what :meth:`to_arrays` returned.
-
-        :param keeps_strength: Whether the user has set :attr:`strength`. If that is a new value, the bonus starts again.
-        """
+    def load_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """If the user has set another strength than the saved one, the bonus starts again."""
         strength, *progress = checked_array(arrays, "bonus", np.float64, 3).tolist()
-        if not keeps_strength or strength == self.strength:
+        if self.strength in (None, strength):
             self.strength = strength
             self._progress = np.array(progress)
         for column, visits in self._category_visits.items():
@@ -154,3 +174,12 @@ class Exploration:
                 counts[row] = visits[key] = visits.get(key, 0) + 1
         self._sees_revisits = bool(counts.max() > 1)
         return 1 / counts
+
+
+def _importance_ratios(target: np.ndarray, behaviour: np.ndarray) -> np.ndarray:
+    """
+    min(1, π(a) / μ(a)), as in V-trace (https://arxiv.org/abs/1802.01561).
+
+    With these the critic values the policy itself, and does not charge it for its uniform actions.
+    """
+    return np.minimum((target / behaviour).prod(axis=1), 1)

@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_boost.common.env.gymnasium_vec_env import GymnasiumVecEnv
 from sb3_boost.common.env.observations import all_finite, map_arrays
 from sb3_boost.common.env.sub_envs import SubEnvs, has_mask_method
-from sb3_boost.common.env.vec_env import vec_layers
+from sb3_boost.common.env.vec_env import seed_env, vec_layers
 from sb3_boost.common.policies import ArrayPolicy
 
 #: The ``options`` of ``env.reset``, or a function that draws them with a NumPy ``Generator``.
@@ -114,6 +114,7 @@ class Collector:
         self._all_valid = np.ones(self.n_envs, bool)
         self._callback: BaseCallback | None = None
         self._callback_edits_rewards = False
+        self._has_common_seed = False
         self._rollout_end = 0
         self._n_rollout_steps = 0
 
@@ -168,15 +169,22 @@ class Collector:
             self._callback.update_locals({"n_steps": self._n_rollout_steps})
             self._callback.on_rollout_end()
 
-    def prepare_reset(self, evaluating: bool = False) -> None:
-        """Get the env ready for a reset: to evaluate, to its own start; to train, to the reset distribution."""
+    def prepare_reset(self, evaluating: bool = False, seed: int | None = None) -> None:
+        """
+        Get the env ready for a reset: to evaluate, to its own start; to train, to the reset distribution.
+
+        :param seed: For common random numbers. The next reset without one gets a new seed, so that it repeats nothing.
+        """
+        if seed is not None or self._has_common_seed:
+            seed_env(self.env, int(self._rng.integers(2**31)) if seed is None else seed)
+        self._has_common_seed = seed is not None
         self.is_evaluating = evaluating
         self._sub_envs.prepare_reset()
         self._draw_starts(self._all_valid)
 
-    def reset(self, evaluating: bool = False) -> None:
+    def reset(self, evaluating: bool = False, seed: int | None = None) -> None:
         """Start new episodes in all sub-envs."""
-        self.prepare_reset(evaluating)
+        self.prepare_reset(evaluating, seed)
         self.start(self.env.reset())
 
     def start(self, observations: Any) -> None:

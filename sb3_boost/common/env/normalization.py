@@ -69,6 +69,20 @@ def gathering(env: VecNormalize) -> Iterator[Callable[[], None]]:
     env.clip_obs = _NO_CLIP
 
 
+@contextmanager
+def frozen(env: VecEnv | None) -> Iterator[None]:
+    """Hold the statistics of the env's ``VecNormalize`` still, if it has one."""
+    normalizer = unwrap_vec_normalize(env) if isinstance(env, VecEnv) else None
+    if normalizer is None or not normalizer.training:
+        yield
+        return
+    normalizer.training = False
+    try:
+        yield
+    finally:
+        normalizer.training = True
+
+
 def impose(normalization: Normalization, env: VecNormalize) -> None:
     """Give ``env`` the statistics that a model was fitted on, and stop them."""
     shapes = {key: np.shape(mean) for key, mean in normalization["mean"].items()}
@@ -85,10 +99,14 @@ def impose(normalization: Normalization, env: VecNormalize) -> None:
         running.var = np.array(normalization["var"][key])
 
 
+def has_statistics(env: VecNormalize) -> bool:
+    """Whether it has seen any observation."""
+    return any(running.count >= 1 for running in _by_key(env.obs_rms).values())
+
+
 def identity_for(env: VecNormalize) -> Normalization:
     """Statistics under which ``env`` changes nothing, for a model that was fitted on raw observations."""
-    statistics = _by_key(env.obs_rms)
-    if any(running.count >= 1 for running in statistics.values()):
+    if has_statistics(env):
         raise ValueError(
             "This model was trained on raw observations, and this VecNormalize has statistics of its own. "
             "Pass an env without VecNormalize, or give it norm_obs=False."

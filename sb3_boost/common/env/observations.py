@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_boost.common.env.normalization import Normalization, Scaler
+from sb3_boost.common.settings import check_integer, suggest
 
 #: Most numbers in one observation.
 MAX_FEATURES = 32_768
@@ -137,6 +138,14 @@ class ObservationEncoder:
     def env_names(self) -> list[str]:
         """The names in the order of the env's own observation."""
         return [self.names[column] for column in np.argsort(self.env_positions)]
+
+    def column_of(self, feature: str | int) -> int:
+        """The column that a user's name or position stands for."""
+        if not isinstance(feature, str):
+            return check_integer("A feature's position", feature, 0, self.n_features - 1)
+        if feature not in self.names:
+            raise ValueError(f"There is no feature '{feature}'. {suggest(feature, self.names)}")
+        return self.names.index(feature)
 
     def observed_masks(self, features: np.ndarray) -> np.ndarray:
         """What the mask in the observation allows, shape (n_rows, n_levels)."""

@@ -1,36 +1,60 @@
 """Evaluating a policy: its greedy episodes, and what their returns show."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from sb3_boost.common.env.collector import Collector
-from sb3_boost.common.policies import Decider
 
 #: Fewest episodes that a mean return is trusted on.
 MIN_EPISODES = 4
 #: Where an evaluation episode is cut, in an env that states no time limit and has shown no longer episode.
 DEFAULT_HORIZON = 1000
 
-#: Features and masks.
-States = tuple[np.ndarray, np.ndarray]
+#: Features, masks, and the steps that each episode has taken.
+States = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def mean_and_error(returns: list[float]) -> tuple[float, float]:
-    """The mean and its standard error, which is infinite for a single return."""
-    return float(np.mean(returns)), float(np.std(returns, ddof=1)) / math.sqrt(len(returns)) if len(returns) > 1 else math.inf
+class Estimate(NamedTuple):
+    """
+    :param mean: Of a sample.
+    :param error: Its standard error, which is infinite for a single value.
+    :param n: The size of the sample.
+    """
+
+    mean: float
+    error: float
+    n: int
+
+    @classmethod
+    def of(cls, values: Sequence[float] | np.ndarray) -> "Estimate":
+        error = float(np.std(values, ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else math.inf
+        return cls(float(np.mean(values)), error, len(values))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Student's 95% confidence interval."""
+        margin = float(stdtrit(max(self.n - 1, 1), 0.975)) * self.error
+        return self.mean - margin, self.mean + margin
 
 
 @dataclass(eq=False)
 class Candidate:
     """
-    :param decider: The policy's parameters.
-    :param returns: Of its greedy episodes.
+    A policy and its returns. Candidates that play from the same seed meet the same episodes, as common random numbers.
+
+    :param decider: Anything with a decider's ``greedy``.
+    :param n_steps: The steps of training behind it, where that is of interest.
+    :param returns: Of its greedy episodes, in the order of their seeds.
     :param cut_at: The horizon at which any of them was cut.
     """
 
-    decider: Decider
+    decider: Any
+    n_steps: int = 0
     returns: list[float] = field(default_factory=list)
     cut_at: int | None = None
 
@@ -38,27 +62,32 @@ class Candidate:
     def mean(self) -> float:
         return float(np.mean(self.returns))
 
+    def difference(self, other: "Candidate") -> Estimate:
+        """Its return less the other's, on the episodes that both have played."""
+        n_shared = min(len(self.returns), len(other.returns))
+        return Estimate.of(np.subtract(self.returns[:n_shared], other.returns[:n_shared]))
+
     def lead_over(self, other: "Candidate", n_errors: float) -> float:
-        """By how much its mean is higher, less ``n_errors`` standard errors of the difference."""
+        """That difference, less ``n_errors`` of its standard errors."""
         if min(len(self.returns), len(other.returns)) < MIN_EPISODES:
             return -math.inf
-        my_mean, my_error = mean_and_error(self.returns)
-        their_mean, their_error = mean_and_error(other.returns)
-        return my_mean - their_mean - n_errors * math.hypot(my_error, their_error)
+        difference = self.difference(other)
+        return difference.mean - n_errors * difference.error
 
     def play_round(
-        self, collector: Collector, horizon: int, end: float = math.inf, visited: list[States] | None = None
+        self, collector: Collector, horizon: int, seed: int, end: float = math.inf, visited: list[States] | None = None
     ) -> bool:
         """
         Play one episode in every sub-env. A round that the budget cuts short would favour short episodes, and is dropped.
 
         :param collector: Steps the env.
         :param horizon: Where an episode is cut.
+        :param seed: That of its first episode. The others count on from it.
         :param end: The value of ``num_timesteps`` at which the budget is spent.
         :param visited: Receives the states. The episodes are then samples, which the logs leave out.
         :return: Whether the round counts.
         """
-        collector.reset(evaluating=True)
+        collector.reset(evaluating=True, seed=seed + len(self.returns))
         returns = np.zeros(collector.n_envs)
         playing = np.ones(collector.n_envs, bool)
         cuts = None if visited is None else np.zeros(collector.n_envs, bool)
@@ -66,7 +95,7 @@ class Candidate:
             if collector.model.num_timesteps >= end:
                 return False
             if visited is not None:
-                visited.append((collector.features[playing], collector.masks[playing]))
+                visited.append((collector.features[playing], collector.masks[playing], collector.episode_steps[playing]))
             done = collector.step(self.decider.greedy(collector.features, collector.masks, collector.episode_steps), cuts).done
             if done.any():
                 returns[playing & done] = collector.last_returns[playing & done]

@@ -1,5 +1,6 @@
 """Shares the steps of one ``learn`` call between training and evaluating, and picks the policy that it leaves."""
 
+import functools
 import math
 import warnings
 
@@ -9,6 +10,7 @@ from sb3_boost.common.env.collector import Collector
 from sb3_boost.common.policies import Decider
 from sb3_boost.common.selection.checkpoints import MAX_CHECKPOINTS, Checkpoints
 from sb3_boost.common.selection.evaluation import DEFAULT_HORIZON, MIN_EPISODES, Candidate
+from sb3_boost.common.selection.report import Selection
 from sb3_boost.common.selection.stopping import Plateau, confirms
 
 #: The share of ``learn(n)`` set aside for the final comparison, and the most that a short run gives up for it.
@@ -35,6 +37,8 @@ class Selector:
     :param trusts_training: Whether training returns may score the checkpoints.
     :param baseline: The policy that the call began with, if it is to be compared too.
     :param baseline_wins_ties: Whether that stays unless another is shown to be better.
+    :param initial: The policy that follows the user's rule, if there is one.
+    :param rng: Draws the seed of the episodes, which are the same for every policy.
     """
 
     def __init__(
@@ -48,6 +52,8 @@ class Selector:
         trusts_training: bool,
         baseline: Decider | None,
         baseline_wins_ties: bool,
+        initial: Decider | None,
+        rng: np.random.Generator,
     ):
         self.collector = collector
         self.start = collector.model.num_timesteps
@@ -55,14 +61,22 @@ class Selector:
         self.open_ended = open_ended
         self.n_episodes = n_episodes
         self.interval = interval
-        self.baseline = None if baseline is None else Candidate(baseline)
+        self.baseline = None if baseline is None else Candidate(baseline, self.start)
+        self.initial = initial
+        self._rng = rng
         self.baseline_wins_ties = baseline_wins_ties
         self._evaluates_along_the_way = open_ended or interval is not None or not trusts_training
         self._checkpoints = Checkpoints()
         self._plateau = Plateau(end - self.start)
+        self._last_update = self.start
         self._last_evaluation = 0
         self._evaluation_cost = 0
         self._last_round_cost = 0
+
+    @functools.cached_property
+    def seed(self) -> int:
+        """Drawn at the first evaluation, so that calls without one leave the generator alone."""
+        return int(self._rng.integers(2**30))
 
     @property
     def elapsed(self) -> int:
@@ -76,8 +90,7 @@ class Selector:
         if self.interval == 0 or shortest > largest or not (self._checkpoints.candidates or self.baseline):
             return self.end
         ample = (MAX_CHECKPOINTS + 1) * math.ceil(MAX_EPISODES / self.collector.n_envs) * self._round_cost()
-        share = LARGEST_SHARE if self.baseline_wins_ties else USUAL_SHARE
-        limit = self.end - int(max(shortest, min(share * budget, ample)))
+        limit = self.end - int(max(shortest, min(USUAL_SHARE * budget, ample)))
         # If the estimate has jumped, what is left may be of more use to training.
         return limit if budget - self.elapsed >= shortest / 2 else self.end
 
@@ -91,7 +104,8 @@ class Selector:
         """
         training_returns = [episode_return for episode_return, _ in self.collector.recent]
         if not self._evaluates_along_the_way and training_returns:
-            self._checkpoints.offer(Candidate(previous), float(np.mean(training_returns)), self.elapsed)
+            self._checkpoints.offer(Candidate(previous, self._last_update), float(np.mean(training_returns)), self.elapsed)
+        self._last_update = self.collector.model.num_timesteps
         if not self._evaluation_is_due(iteration):
             return None
         candidate = self._evaluate(new)
@@ -107,15 +121,21 @@ class Selector:
         is_stalled = self._plateau.is_reached(self.elapsed, iteration, self._threshold() is not None)
         return "no_progress" if self.open_ended and is_stalled else None
 
-    def choose(self, last: Decider) -> Decider:
+    def choose(self, last: Decider, plays: bool) -> tuple[Decider, Selection]:
         """
         Compare ``last`` with the checkpoints and the baseline, and return the one to keep.
 
         ``last`` stays unless another is better by more than a standard error. ``learn(n)`` must use up its budget, so it
         plays on even once the answer is clear.
+
+        :param plays: If False, ``last`` stays without a further episode.
         """
         pool = [*filter(None, [self.baseline]), *self._checkpoints.candidates]
-        final = next((candidate for candidate in pool if candidate.decider is last), None) or Candidate(last)
+        final = next((candidate for candidate in pool if candidate.decider is last), None) or Candidate(
+            last, self._last_update
+        )
+        if not plays:
+            return last, Selection.of("last", final, [])
         contenders = [final, *(candidate for candidate in pool if candidate.decider is not last)]
         for candidate in contenders:
             if candidate.cut_at not in (None, self._horizon()):
@@ -137,7 +157,14 @@ class Selector:
                 "Too few steps to show that learning beat the initial policy, so it stays. Learn for longer.", stacklevel=4
             )
         challenger = max(contenders, key=lambda candidate: candidate.lead_over(holder, 1))
-        return challenger.decider if challenger.lead_over(holder, 1) > 0 else holder.decider
+        kept = challenger if challenger.lead_over(holder, 1) > 0 else holder
+
+        kinds = dict.fromkeys(contenders, "checkpoint") | {final: "last"}
+        if self.baseline is not None:
+            kinds[self.baseline] = "initial_policy" if self.baseline.decider is self.initial else "baseline"
+        # The user most wants to know what was gained since the call began, and else what the choice was worth.
+        others = sorted((one for one in contenders if one is not kept), key=lambda one: one is not self.baseline)
+        return kept.decider, Selection.of(kinds[kept], kept, [(kinds[one], one) for one in others])
 
     def _threshold(self) -> float | None:
         return self.collector.reward_threshold if self.open_ended else None
@@ -152,7 +179,7 @@ class Selector:
 
     def _evaluate(self, decider: Decider) -> Candidate:
         """Play ``n_episodes``; in an open-ended run, more while they are cheap or may confirm the threshold."""
-        candidate = Candidate(decider)
+        candidate = Candidate(decider, self._last_update)
         returns = candidate.returns
         began = self.elapsed
         while self.collector.model.num_timesteps < self.end:
@@ -169,7 +196,7 @@ class Selector:
 
     def _play_round(self, candidate: Candidate, end: int) -> None:
         began = self.elapsed
-        if candidate.play_round(self.collector, self._horizon(), end):
+        if candidate.play_round(self.collector, self._horizon(), self.seed, end):
             self._last_round_cost = self.elapsed - began
 
     def _longest_recent(self) -> int:

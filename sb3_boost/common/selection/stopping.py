@@ -2,7 +2,7 @@
 
 import math
 
-from sb3_boost.common.selection.evaluation import MIN_EPISODES, mean_and_error
+from sb3_boost.common.selection.evaluation import MIN_EPISODES, Estimate
 
 #: Fewest episodes that confirm a reward threshold.
 CONFIRMING_EPISODES = 48
@@ -15,7 +15,7 @@ def confirms(returns: list[float], threshold: float | None) -> bool:
     """Whether the mean return is above the threshold by three standard errors."""
     if threshold is None or len(returns) < CONFIRMING_EPISODES:
         return False
-    mean, error = mean_and_error(returns)
+    mean, error, _ = Estimate.of(returns)
     return mean - 3 * error >= threshold
 
 
@@ -56,7 +56,7 @@ class _Record:
     def is_broken_by(self, returns: list[float]) -> bool:
         if len(returns) < MIN_EPISODES:
             return False
-        mean, error = mean_and_error(returns)
+        mean, error, _ = Estimate.of(returns)
         if math.isnan(self._first):
             self._first = self._highest = mean
         if mean - 2 * error <= self._highest + 0.01 * (self._highest - self._first):

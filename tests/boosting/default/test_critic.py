@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
 from sb3_boost.boosting.default.buffer import Buffer
-from sb3_boost.boosting.default.critic import RidgeCritic
 from sb3_boost.boosting.default.ridge import PENALTY, BufferRidge
+from sb3_boost.boosting.default.value_function import ValueFunction
 from sb3_boost.linear.tanh_features import TanhFeatures
 from tests.boosting.parts import steps_of
 
@@ -66,7 +66,7 @@ def test_the_running_regression_is_that_of_the_rows_in_the_buffer():
 def fitted_critic(steps, ratios=None):
     rng = np.random.default_rng(0)
     buffer = Buffer()
-    critic = RidgeCritic(BufferRidge(buffer, 64), np.zeros(1, int))
+    critic = ValueFunction(BufferRidge(buffer, 64), np.zeros(1, int))
     for start in range(0, 2000, 200):
         add(buffer, steps, slice(start, start + 200), ratios=ratios)
         critic.update(rng)

@@ -7,9 +7,9 @@ from gymnasium.wrappers import TransformReward
 
 from sb3_boost import BoostedPolicyIteration
 from sb3_boost.boosting.default.buffer import Buffer
-from sb3_boost.boosting.default.critic import RidgeCritic
-from sb3_boost.boosting.default.exploration import RARE_VISITS, Exploration
+from sb3_boost.boosting.default.exploration import RARE_VISITS, BonusExploration
 from sb3_boost.boosting.default.ridge import BufferRidge
+from sb3_boost.boosting.default.value_function import ValueFunction
 from tests.boosting.parts import steps_of
 from tests.helpers import score, vec
 from tests.toy_envs import Sign
@@ -18,7 +18,7 @@ from tests.toy_envs import Sign
 def exploration(n_categories=0):
     buffer = Buffer()
     n_categories = np.array([n_categories])
-    return Exploration(0.05, 1, buffer, RidgeCritic(BufferRidge(buffer, 8), n_categories), n_categories)
+    return BonusExploration(0.05, 1, buffer, ValueFunction(BufferRidge(buffer, 8), n_categories), n_categories)
 
 
 def walk(states, done=None):

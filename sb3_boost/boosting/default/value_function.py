@@ -1,12 +1,12 @@
-"""Critics: from the rewards of a buffer's steps to their advantages."""
+"""V on a buffer's states, in closed form."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from sb3_boost.boosting.default.buffer import Buffer
+from sb3_boost.boosting.default.interfaces import Resumable
 from sb3_boost.boosting.default.ridge import BufferRidge, RidgeFit
 from sb3_boost.boosting.default.tables import table_columns
 from sb3_boost.linear.feature_maps import checked_array
@@ -18,46 +18,13 @@ N_SWEEPS = 3
 TABLE_PRIOR = 3
 
 
-class Critic(ABC):
-    """Follows one buffer."""
-
-    @abstractmethod
-    def update(self, rng: np.random.Generator) -> None:
-        """Take in the buffer's new rollouts."""
-
-    @abstractmethod
-    def advantages(self, rewards: np.ndarray, gamma: float, gae_lambda: float) -> np.ndarray:
-        """Learn from a reward for each row of the buffer, and return each row's advantage."""
-
-    @property
-    @abstractmethod
-    def values(self) -> np.ndarray:
-        """V of each row of the buffer, as of the last :meth:`advantages`."""
-
-    @abstractmethod
-    def uncertainty(self, rows: np.ndarray) -> np.ndarray:
-        """How little the buffer says about the states of these rows, in any unit."""
-
-    @abstractmethod
-    def sibling(self) -> "Critic":
-        """An untrained critic for another reward on the same buffer. This one's :meth:`update` serves both."""
-
-    @abstractmethod
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        """What it has learned. The arrays are whole whenever training is interrupted."""
-
-    @abstractmethod
-    def load_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Start from what :meth:`to_arrays` returned, or raise a KeyError or ValueError if that is malformed."""
-
-
-class _ValueFunction(NamedTuple):
+class _Fit(NamedTuple):
     smooth_part: RidgeFit | None
     #: By column, a value per category.
     tables: dict[int, np.ndarray]
 
 
-class RidgeCritic(Critic):
+class ValueFunction(Resumable):
     """
     Fitted V-trace. V is a ridge regression on random features, plus a table for each column with many categories.
 
@@ -69,20 +36,21 @@ class RidgeCritic(Critic):
         self._ridge = ridge
         self._buffer: Buffer = ridge.buffer
         self._n_categories = n_categories
-        self._function = _ValueFunction(
-            None, {column: np.zeros(n_categories[column]) for column in table_columns(n_categories)}
-        )
+        self._function = _Fit(None, {column: np.zeros(n_categories[column]) for column in table_columns(n_categories)})
         self._values = np.zeros(0)
         self._n_seen = 0
 
     @property
     def values(self) -> np.ndarray:
+        """V of each row of the buffer, as of the last :meth:`advantages`."""
         return self._values
 
     def update(self, rng: np.random.Generator) -> None:
+        """Take in the buffer's new rollouts."""
         self._ridge.update(self._function.smooth_part, rng)
 
     def advantages(self, rewards: np.ndarray, gamma: float, gae_lambda: float) -> np.ndarray:
+        """Learn from a reward for each row of the buffer, and return each row's advantage."""
         buffer = self._buffer
         values = self._present_values()
         # What raising V by 1 everywhere takes off each advantage.
@@ -95,16 +63,18 @@ class RidgeCritic(Critic):
             tables = self._fit_tables(errors)
             from_tables = _look_up(tables, buffer["states"])
             smooth_part = self._ridge.regress(returns - from_tables)
-            self._function = _ValueFunction(smooth_part, tables)
+            self._function = _Fit(smooth_part, tables)
             values = self._ridge.evaluate(smooth_part) + from_tables
         self._values = values
         return buffer.advantages(rewards, values, gamma, gae_lambda)
 
     def uncertainty(self, rows: np.ndarray) -> np.ndarray:
+        """How little the buffer says about the states of these rows, in any unit."""
         return np.sqrt(self._ridge.leverage(rows))
 
-    def sibling(self) -> "RidgeCritic":
-        return RidgeCritic(self._ridge, self._n_categories)
+    def sibling(self) -> "ValueFunction":
+        """An untrained one for another reward on the same buffer. This one's :meth:`update` serves both."""
+        return ValueFunction(self._ridge, self._n_categories)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         smooth_part, tables = self._function
@@ -127,7 +97,7 @@ class RidgeCritic(Critic):
             column: checked_array(arrays, f"table_{column}", np.float64, len(table))
             for column, table in self._function.tables.items()
         }
-        self._function = _ValueFunction(smooth_part, tables)
+        self._function = _Fit(smooth_part, tables)
 
     def _present_values(self) -> np.ndarray:
         """The last fit's V for each row of the buffer as it is now."""
