@@ -9,7 +9,7 @@ import argparse
 import matplotlib.pyplot as plt
 import numpy as np
 import torch as th
-from dmq_results import SEEDS, Watch, explore, make_hard, report
+from dmq_results import SEEDS, Watch, explore, first_optimal, make_hard, report
 from stable_baselines3 import DQN, PPO
 from threadpoolctl import threadpool_limits
 
@@ -64,14 +64,16 @@ def main():
     threadpool_limits(1)
     figure, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
 
-    planning = curve("planning", lambda size, seed: dmq_episodes(DeepSea, size, seed, "planning"), range(4, 51, 2))
-    draw(left, "DMQ: until it stops by itself, optimal", planning)
+    planning = curve("planning", first_optimal, (4, 8, 12, 16, 20, 30, 40, 50))
+    draw(left, "DMQ", planning)
     for name, shift in zip(PEERS, (-0.4, 0.4), strict=True):
-        results = curve(name, lambda size, seed, name=name: peer_episodes(name, size, seed), (4, 8, 12, 16))
-        draw(left, f"{name}: until first optimal", results, shift=shift)
+        results = curve(name, lambda size, seed, name=name: peer_episodes(name, size, seed), (4, 8, 12))
+        draw(left, name, results, shift=shift)
     left.axhline(BUDGET, color="grey", linestyle=":")
     left.plot([], "kx", label=f"a seed unsolved in {BUDGET:,} episodes")
-    left.set(title='DeepSea, explorer="planning"', xlabel="size", ylabel="episodes", ylim=(0, 1.2 * BUDGET))
+    left.set(
+        title='DeepSea, explorer="planning", until first optimal', xlabel="size", ylabel="episodes", ylim=(0, 1.2 * BUDGET)
+    )
 
     for env_class, sizes in {DeepSea: (4, 6, 8, 10), CombinationLock: (4, 6, 8)}.items():
         results = curve(

@@ -1,7 +1,7 @@
 """
 DMQ on its defaults, on five seeds from 1000: prints the tables of docs/dmq.md.
 
-    python benchmarks/dmq_results.py hard toy_text control long_run
+    python benchmarks/dmq_results.py hard rare toy_text control mountain_car long_run
 
 Seconds are those of the CPU, on one thread, without evaluation.
 """
@@ -9,6 +9,7 @@ Seconds are those of the CPU, on one thread, without evaluation.
 import argparse
 import resource
 import time
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -93,9 +94,67 @@ def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
+def first_optimal(size, seed):
+    """The episodes after which planning's greedy policy is first optimal on DeepSea."""
+    env, regret = make_hard(DeepSea, size, seed)
+    watch = Watch(lambda model: regret(model) < 1e-6, 8 * size, enough=bool)
+    DMQ(env, horizon=size, seed=seed, trial_interval=0).learn(2000 * size, watch)
+    steps, _, is_optimal = watch.notes[-1]
+    return steps / size if is_optimal else np.inf
+
+
+class RareOutcome(gym.Env):
+    """After ``depth`` steps to the right, action 0 pays ``safe``, and action 1 pays ``usual`` or, one time in 100, ``rare``."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, safe, usual, rare, depth=0):
+        self.observation_space = spaces.Discrete(depth + 1)
+        self.pay = safe, usual, rare
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = 0
+        return 0, {}
+
+    def step(self, action):
+        if self.state < self.observation_space.n - 1:
+            self.state += int(action)
+            return self.state, 0.0, not action, False, {}
+        return self.state, self.pay[action and 1 + (self.np_random.random() < 0.01)], True, False, {}
+
+
+def rare():
+    print("| problem | call | right | steps | seconds |")
+    problems = {
+        "a prize": ((1, 0, 300, 0), 1),
+        "a catastrophe": ((0, 1, -300, 0), 0),
+        "a prize 5 steps in": ((1, 0, 300, 5), 1),
+    }
+    for name, (settings, best) in problems.items():
+        for budget in (None, 50_000):
+            runs = []
+            for seed in range(1000, 1020):
+                started = time.process_time()
+                model = DMQ(make_vec_env(partial(RareOutcome, *settings), 8), seed=seed).learn(budget)
+                is_right = model.predict(np.arange(settings[3] + 1), deterministic=True)[0].tolist() == [1] * settings[3] + [
+                    best
+                ]
+                runs.append((is_right, model.num_timesteps, time.process_time() - started))
+            n_right = sum(run[0] for run in runs)
+            report(f"{name} | learn({budget or ''}) | {n_right}/20", [run[1:] for run in runs], ",.0f", ".1f")
+
+
+def mountain_car():
+    test_env = make_vec_env("MountainCar-v0", 20, seed=0, env_kwargs={"render_mode": None})
+    returns = [evaluate_policy(DMQ("MountainCar-v0", seed=seed).learn(30_000), test_env, 40)[0] for seed in range(1000, 1020)]
+    report(f"{np.sum(np.array(returns) >= -120)}/20 at -120 or better", np.c_[returns], ".0f")
+
+
 def hard():
     print("| problem | episodes | seconds | regret |")
     formats = ",.0f", ".1f", "z.4f"
+    report("DeepSea-50, until first optimal", [[first_optimal(50, seed)] for seed in SEEDS], ",.0f")
     report("DeepSea-50", [explore(DeepSea, 50, seed) for seed in SEEDS], *formats)
     print(f"The process has peaked at {peak_megabytes():.0f} MB.")
     report("stochastic DeepSea-20", [explore(DeepSea, 20, seed, episodes=10_000, stochastic=True) for seed in SEEDS], *formats)
@@ -164,7 +223,7 @@ def long_run():
 
 
 def main():
-    parts = {part.__name__: part for part in (hard, toy_text, control, long_run)}
+    parts = {part.__name__: part for part in (hard, rare, toy_text, control, mountain_car, long_run)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=list(parts))
     names = parser.parse_args().parts

@@ -11,17 +11,15 @@ from scipy import stats
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_boost import BoostedPolicyIteration
+from sb3_boost.common.selection.evaluation import Estimate
 
 ROOT = Path(__file__).parents[1]
-N_ITERATIONS, N_EPISODES, SEEDS = 10, 100, (1000, 1001, 1002)
-BOOSTERS = {"one tree": {"n_rounds": 1, "alpha": 1}, **{f"N = {n}": {"n_rounds": n} for n in (20, 50, 100)}}
-SAMPLERS = {
-    "CartPole-v1": ("Algorithm 3, 5,000 samples an iteration", {"sampler": "rollout", "n_envs": 64}),
-    "LunarLander-v3": (
-        "critic, 16,000 steps an iteration",
-        {"n_steps": 2000, "sampler_kwargs": {"epsilon": 0.2, "batch_size": 16_000, "bonus": 0}},
-    ),
-}
+N_ITERATIONS = 20
+N_EPISODES = 10
+SEEDS = range(1000, 1005)
+BOOSTERS = {"one tree": {"n_rounds": 1, "alpha": 1}, **{f"N = {n}": {"n_rounds": n} for n in (20, 100)}}
+#: Steps per iteration.
+STEPS = {"CartPole-v1": 2048, "LunarLander-v3": 8192}
 
 
 class Curve(BaseCallback):
@@ -54,7 +52,7 @@ class Curve(BaseCallback):
 
 def run(env_id: str, booster: str, seed: int) -> dict:
     curve, booster_kwargs = Curve(env_id), {"step_size": 0.9, "max_components": 3, **BOOSTERS[booster]}
-    settings = {"booster": "frank_wolfe", "booster_kwargs": booster_kwargs, "trial_interval": 0, **SAMPLERS[env_id][1]}
+    settings = {"booster": "frank_wolfe", "booster_kwargs": booster_kwargs, "trial_interval": 0, "n_steps": STEPS[env_id] // 8}
     BoostedPolicyIteration(env_id, seed=seed, **settings).learn(10**9, curve)
     return {"returns": curve.returns, "steps": curve.steps}
 
@@ -62,14 +60,15 @@ def run(env_id: str, booster: str, seed: int) -> dict:
 def draw(results: dict, path: Path) -> None:
     figure, iterations = Figure(figsize=(10, 3.8), layout="constrained"), np.arange(1, N_ITERATIONS + 1)
     for axes, (env_id, boosters) in zip(figure.subplots(1, 2), results.items(), strict=True):
-        for (booster, runs), color in zip(boosters.items(), ["0.3", "C0", "C1", "C2"], strict=True):
+        for (booster, runs), color in zip(boosters.items(), ["0.3", "C0", "C1"], strict=True):
             returns = np.array([one["returns"] for one in runs])
-            mean, error = returns.mean(axis=0), stats.sem(returns)
+            mean, error = returns.mean(axis=0), stats.t.ppf(0.975, len(returns) - 1) * stats.sem(returns)
             axes.plot(iterations, mean, color=color, label=booster, marker=".")
             axes.fill_between(iterations, mean - error, mean + error, color=color, alpha=0.15, linewidth=0)
-            best, steps = returns.max(axis=1).mean(), np.mean([one["steps"] for one in runs])
-            print(f"{env_id}, {booster}: best {best:.0f}, last five {returns[:, -5:].mean():.0f}, {steps:,.0f} steps")
-        axes.set(title=f"{env_id} ({SAMPLERS[env_id][0]})", xlabel="iteration", ylabel="greedy return: mean ± standard error")
+            late = Estimate.of(returns[:, N_ITERATIONS // 2 :].mean(axis=1))
+            print(f"{env_id}, {booster}: later half {late.mean:.0f} ({late.interval[0]:.0f} to {late.interval[1]:.0f})")
+        title = f"{env_id}, {STEPS[env_id]:,} steps an iteration"
+        axes.set(title=title, xlabel="iteration", ylabel="greedy return: mean and 95% interval", xticks=iterations[1::2])
         axes.title.set_fontsize(10)
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
@@ -81,9 +80,7 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=ROOT / "logs" / "figure2.json")
     parser.add_argument("--picture", type=Path, default=ROOT / "docs" / "images" / "figure2.png")
     arguments = parser.parse_args()
-    results = {
-        env_id: {booster: [run(env_id, booster, seed) for seed in SEEDS] for booster in BOOSTERS} for env_id in SAMPLERS
-    }
+    results = {env_id: {booster: [run(env_id, booster, seed) for seed in SEEDS] for booster in BOOSTERS} for env_id in STEPS}
     arguments.results.parent.mkdir(parents=True, exist_ok=True)
     arguments.results.write_text(json.dumps(results), encoding="utf-8")
     draw(results, arguments.picture)

@@ -37,6 +37,13 @@ COURSES = {
     "MountainCar-v0": Course(-110, -140, 2000),
     "LunarLander-v3": Course(200, 120, 10_000, max_seconds=120),
 }
+#: Run only on request, since a peer may take a quarter of an hour on one seed.
+LONG_COURSES = {
+    "HalfCheetah-v5": Course(4000, 3000, 10_000, max_seconds=900),
+    "Walker2d-v5": Course(2500, 1500, 10_000, max_seconds=900),
+    "Hopper-v5": Course(2500, 1500, 10_000, max_seconds=900),
+    "BipedalWalker-v3": Course(250, 150, 10_000, max_seconds=900),
+}
 LABELS = {"boost": "Boosting", "dmq": "DMQ", "ppo": "PPO", "dqn": "DQN", "sac": "SAC"}
 LABELS |= {f"sbx_{name}": f"SBX {LABELS[name]}" for name in ("ppo", "dqn", "sac")}
 #: Boosting runs on its defaults, whatever its zoo config tunes for the final return.
@@ -48,7 +55,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def race(env_id: str, arguments: argparse.Namespace) -> Comparison:
-    course = COURSES[env_id]
+    course = (COURSES | LONG_COURSES)[env_id]
     return compare(
         env_id,
         arguments.algos,
@@ -126,7 +133,7 @@ def draw_row(axes: Axes, row: int, result: Comparison, name: str) -> None:
 
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--envs", nargs="+", default=list(COURSES), choices=list(COURSES))
+    parser.add_argument("--envs", nargs="+", default=list(COURSES), choices=[*COURSES, *LONG_COURSES])
     parser.add_argument("--algos", nargs="+", default=list(LABELS), choices=list(LABELS))
     parser.add_argument("--seeds", type=int, default=5, help=f"how many, from {FIRST_SEED} on")
     parser.add_argument("--jobs", type=int, default=1, help="processes; more than one makes the clock less exact")

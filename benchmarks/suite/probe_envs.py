@@ -104,3 +104,14 @@ class StayOrGo(StandStill):
 
     def step(self, action):
         return super().step(action + 1)
+
+
+class AsRealValued(gym.ActionWrapper):
+    """Takes a number from 0 to the last action, and rounds it up or down at random, so that the mean reward is continuous."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.action_space = spaces.Box(0, env.action_space.n - 1, (1,))
+
+    def action(self, action):
+        return min(int(action[0] + self.np_random.random()), self.env.action_space.n - 1)

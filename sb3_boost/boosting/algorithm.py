@@ -10,7 +10,6 @@ from stable_baselines3.common.policies import BasePolicy
 from sb3_boost.boosting.default.newton import NewtonBooster
 from sb3_boost.boosting.default.sampler import CriticSampler
 from sb3_boost.boosting.distillation import Distillation, Distiller, Teacher, adopt_env
-from sb3_boost.boosting.estimators import SKLEARN_TREES
 from sb3_boost.boosting.frank_wolfe import FrankWolfeBooster
 from sb3_boost.boosting.gaussian import Gaussian
 from sb3_boost.boosting.interfaces import Booster, Context, Sampler
@@ -23,6 +22,7 @@ from sb3_boost.boosting.weak_learners import TreeLearner
 from sb3_boost.common.actions import DEFAULT_FLOAT_LEVELS, ActionLevels, is_float_box
 from sb3_boost.common.env.collector import Collector, ResetDistribution
 from sb3_boost.common.env.vec_env import AnyEnv
+from sb3_boost.common.saving.serialization import BuiltInClasses
 from sb3_boost.common.settings import check_flag, find_part, make_part
 from sb3_boost.export import ExportableAlgorithm, RealRule, TreeRule, attributions, tree_picture
 from sb3_boost.export.rules import Reader
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 REAL_VALUED_GAMMA = 0.997
 BOOSTERS: dict[str, type[Booster]] = {"newton": NewtonBooster, "frank_wolfe": FrankWolfeBooster, "online": OnlineBooster}
 SAMPLERS: dict[str, type[Sampler]] = {"critic": CriticSampler, "rollout": RolloutSampler}
-_BUILT_IN: list[type] = [TreePolicy, *BOOSTERS.values(), *SAMPLERS.values(), TreeLearner, StumpHedge, *SKLEARN_TREES]
+_SKLEARN_TREES = [f"sklearn.tree:{kind}Tree{task}" for kind in ("Decision", "Extra") for task in ("Classifier", "Regressor")]
 
 
 class BoostedPolicyIteration(ExportableAlgorithm):
@@ -83,7 +83,9 @@ class BoostedPolicyIteration(ExportableAlgorithm):
         ["TreePolicy", "MlpPolicy", "MultiInputPolicy"], TreePolicy
     )
     saved_name = "BoostedPolicyIteration"
-    built_in_classes: ClassVar[dict[str, type]] = {cls.__name__: cls for cls in _BUILT_IN}
+    built_in_classes = BuiltInClasses(
+        TreePolicy, *BOOSTERS.values(), *SAMPLERS.values(), TreeLearner, StumpHedge, *_SKLEARN_TREES
+    )
 
     def __init__(
         self,

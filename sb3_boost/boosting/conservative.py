@@ -49,6 +49,8 @@ class ConservativeBooster(Booster):
     :param max_components: Keep only the latest so many π', and renormalise. None keeps all, as the theorems do.
     """
 
+    wants_all_gains = True
+
     def __init__(
         self,
         n_rounds: int = 20,

@@ -31,16 +31,11 @@ from sb3_boost.boosting.linear_policies import LinearPolicies
 from sb3_boost.boosting.mixture import WeakPolicy
 from sb3_boost.common.actions import ActionHeads
 from sb3_boost.trees import Forest
-from sb3_boost.trees.building import from_sklearn
+from sb3_boost.trees.building import from_sklearn, with_ranks_as_values
 
 #: Once fitted these become flat arrays, and as settings they are saved by their parameters.
 SKLEARN_TREES = (DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreeClassifier, ExtraTreeRegressor)
 _LINEAR_MODELS = (LinearRegression, LogisticRegression, Perceptron, Ridge, RidgeClassifier, SGDClassifier, SGDRegressor)
-
-
-def is_estimator(choice: Any) -> bool:
-    """Whether ``choice`` is a scikit-learn estimator or the class of one."""
-    return issubclass(choice if isinstance(choice, type) else type(choice), BaseEstimator)
 
 
 class EstimatorLearner(WeakLearner, OnlineLearner):
@@ -100,6 +95,7 @@ class _Run:
         self.classifies = is_classifier(estimator)
         self.fitted: list[Any] = [0] * (self.heads.n_heads if self.classifies else 1)
         self.n_features = 0  # Until the first update.
+        self.ranked_values: list[np.ndarray] = []
 
     def policy(self) -> WeakPolicy:
         if not self.n_features:
@@ -111,7 +107,13 @@ class _Run:
         return EstimatorPolicy(self.heads, copy.deepcopy(self.fitted), self.scaling)
 
     def update(self, features: np.ndarray, gains: np.ndarray) -> None:
-        inputs, self.n_features = (features - self.scaling[0]) / self.scaling[1], features.shape[1]
+        inputs = (features - self.scaling[0]) / self.scaling[1]
+        self.n_features = features.shape[1]
+        if type(self.estimator) in SKLEARN_TREES:
+            # They round to float32 and ignore gaps under 1e-7. Ranks keep the order, which is all that a tree needs.
+            distinct = [np.unique(column, return_inverse=True) for column in features.T]
+            self.ranked_values = [values for values, _ in distinct]
+            inputs = np.column_stack([ranks for _, ranks in distinct])
         # An online learner must see all its gains on one scale, which the booster has set.
         gains = gains / (gains.std() or 1) if self.method == "fit" else gains
         if not self.classifies:
@@ -169,4 +171,4 @@ class _Run:
                 trees.append(from_sklearn(one.tree_, levels[first + one.classes_[one.tree_.value[:, 0].argmax(axis=1)]]))
             else:
                 trees.append(from_sklearn(one.tree_, self.heads.one_hot(self.heads.argmax(one.tree_.value[:, :, 0]))))
-        return Forest.concatenate(trees)
+        return with_ranks_as_values(Forest.concatenate(trees), self.ranked_values)

@@ -45,6 +45,7 @@ class Batch(NamedTuple):
     :param values: An estimate of its Q-value, or of its advantage.
     :param weight: Turns a mean over the rows into an expectation under d^π.
     :param n_parts: How many independent datasets the rows make up, interleaved.
+    :param all_gains: An estimate of every level's advantage, if the sampler has one.
     """
 
     features: np.ndarray
@@ -54,6 +55,7 @@ class Batch(NamedTuple):
     values: np.ndarray
     weight: float = 1.0
     n_parts: int = 1
+    all_gains: np.ndarray | None = None
 
     @classmethod
     def empty(cls) -> Self:
@@ -61,7 +63,12 @@ class Batch(NamedTuple):
         return cls(*np.zeros((5, 0)))
 
     def gains(self) -> np.ndarray:
-        """Q̂ (Algorithm 3, line 4): the value over the probability for the action that was tried, and zero for the others."""
+        """
+        ``all_gains`` if there are any. Otherwise Q̂ of Algorithm 3, line 4: the value over the probability for the action that
+        was tried, and zero for the others.
+        """
+        if self.all_gains is not None:
+            return self.all_gains.copy()
         return self.values[:, None] * self.chosen / np.where(self.chosen > 0, self.behaviour, 1)
 
 
@@ -101,6 +108,8 @@ class Booster(ABC):
 
     #: Whether it also works with real-valued actions. If not, a float Box gets a grid.
     takes_real_actions: ClassVar[bool] = False
+    #: Whether it fits each batch afresh, and so is better served by a gain for every action than by one noisy advantage.
+    wants_all_gains: ClassVar[bool] = False
     #: For a booster that can take a dataset per round, how many that is.
     n_datasets: int | None = None
 

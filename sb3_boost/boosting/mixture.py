@@ -40,6 +40,7 @@ class Component(NamedTuple):
         linear: list[tuple[float, LinearPolicies]] = []
         others: list[tuple[float, WeakPolicy]] = []
         for weight, policy in terms:
+            policy = policy.to_forest() if hasattr(policy, "to_forest") else policy
             if isinstance(policy, Forest):
                 _, values = forests.setdefault(id(policy.nodes), (policy, np.zeros(policy.values.shape)))
                 values += np.float64(weight) * policy.values
@@ -82,6 +83,11 @@ class Mixture:
         forests, others = zip(*components, strict=True)
         groups = np.cumsum([0, *map(len, forests)], dtype=np.int64)
         return cls(heads, Forest.concatenate(forests), groups, weights / weights.sum(), others)
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has no weak policy, and so is uniform."""
+        return not len(self.forest) and not any(self.others)
 
     @property
     def components(self) -> list[Component]:

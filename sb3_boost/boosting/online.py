@@ -17,16 +17,19 @@ class OnlineBooster(ConservativeBooster):
     N learners play each sample before they see its gains, and π' averages what they played together.
 
     :param n_updates: The samples are shown in this many equal groups. None shows them one by one, as printed.
-    :param n_snapshots: How many evenly spaced plays stand in for the average of all M.
+    :param n_snapshots: How many evenly spaced plays, the last among them, stand in for the average of all M.
     :param alpha: α. A learner without regret in its class has 1. Below that, the learners must correct one another,
         which takes several times N updates.
+    :param lipschitz: G. It is lower than the other booster's, since learners that see few updates need f to change little.
     :param settings: Those of :class:`ConservativeBooster`.
     """
 
     weak_learner: OnlineLearner = StumpHedge()
 
-    def __init__(self, n_updates: int | None = 32, n_snapshots: int = 4, alpha: float = 1.0, **settings: Any):
-        super().__init__(alpha=alpha, **settings)
+    def __init__(
+        self, n_updates: int | None = 16, n_snapshots: int = 1, alpha: float = 1.0, lipschitz: float = 0.1, **settings: Any
+    ):
+        super().__init__(alpha=alpha, lipschitz=lipschitz, **settings)
         self.n_updates = None if n_updates is None else check_integer("n_updates", n_updates, 2)
         self.n_snapshots = check_integer("n_snapshots", n_snapshots, 1)
 
@@ -40,7 +43,7 @@ class OnlineBooster(ConservativeBooster):
         gains /= np.where(largest_so_far > 0, largest_so_far, 1)
         runs = self.weak_learner.start(self.n_rounds, batch.features, context)
         groups = np.array_split(np.arange(len(order)), min(self.n_updates or len(order), len(order)))
-        due = {math.floor((index + 0.5) / self.n_snapshots * len(groups)) for index in range(self.n_snapshots)}
+        due = {math.ceil((index + 1) / self.n_snapshots * len(groups)) - 1 for index in range(self.n_snapshots)}
 
         snapshots = []
         for number, group in enumerate(groups):

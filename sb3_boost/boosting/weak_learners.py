@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from sb3_boost.boosting.estimators import EstimatorLearner, is_estimator
 from sb3_boost.boosting.interfaces import Context, WeakLearner
 from sb3_boost.common.settings import check_integer, find_part, make_part
 from sb3_boost.trees import Forest, TreeShape, bin_features, grow_tree
@@ -32,9 +31,16 @@ class TreeLearner(WeakLearner):
         return tree.with_values(context.heads.one_hot(context.heads.argmax(tree.values)))
 
 
+def is_estimator(choice: Any) -> bool:
+    """Whether ``choice`` is a scikit-learn estimator or the class of one. It asks without the slow import."""
+    return hasattr(choice, "__sklearn_tags__")
+
+
 def make_weak_learner(choice: Any, kwargs: dict[str, Any] | None) -> WeakLearner:
     """The learner that ``weak_learner=choice`` stands for."""
     if is_estimator(choice):
+        from sb3_boost.boosting.estimators import EstimatorLearner
+
         return EstimatorLearner(choice, kwargs)
     return make_part(
         "weak_learner",

@@ -65,7 +65,7 @@ class ArrayModel(BaseAlgorithm):
     policy: ArrayPolicy
     #: The name that saved models carry, and the classes that they may name.
     saved_name: ClassVar[str]
-    built_in_classes: ClassVar[dict[str, type]]
+    built_in_classes: ClassVar[Mapping[str, type]]
     reset_distribution: ResetDistribution | None = None
 
     def __init__(

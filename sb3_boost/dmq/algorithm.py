@@ -14,6 +14,7 @@ from sb3_boost.common.actions import ActionLevels
 from sb3_boost.common.env.collector import Collector
 from sb3_boost.common.env.normalization import observation_normalizer
 from sb3_boost.common.env.vec_env import AnyEnv
+from sb3_boost.common.saving.serialization import BuiltInClasses
 from sb3_boost.common.settings import check_integer, find_part, make_part
 from sb3_boost.distilling import distill
 from sb3_boost.dmq.explorer import Explorer, Problem
@@ -28,7 +29,6 @@ from sb3_boost.export import ExportableAlgorithm, LinearRule
 from sb3_boost.linear.feature_maps import checked_array
 
 EXPLORERS: dict[str, type[Explorer]] = {"planning": PlanningExplorer, "recursive": RecursiveExplorer}
-_BUILT_IN: list[type] = [LinearQPolicy, *EXPLORERS.values()]
 
 MAX_HORIZON = 10_000
 #: Most steps that a trained policy waits for new data to catch up with those that it was fitted on.
@@ -72,7 +72,7 @@ class DMQ(ExportableAlgorithm):
         ["LinearQPolicy", "MlpPolicy", "MultiInputPolicy"], LinearQPolicy
     )
     saved_name = "DMQ"
-    built_in_classes: ClassVar[dict[str, type]] = {cls.__name__: cls for cls in _BUILT_IN}
+    built_in_classes = BuiltInClasses(LinearQPolicy, *EXPLORERS.values())
 
     def __init__(
         self,

@@ -1,14 +1,17 @@
 """The frozen policies of the paper's policy sets, and playing episodes of them on any number of envs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from sb3_boost.common.env.collector import Collector, Step
 from sb3_boost.dmq.explorer import Problem
 from sb3_boost.dmq.joint_actions import draw_best
-from sb3_boost.dmq.linear_q import LinearQ
+from sb3_boost.dmq.linear_q import GeneralQ, LinearQ, function_values
 from sb3_boost.dmq.transitions import MAX_NUMBERS
 from sb3_boost.linear.feature_maps import FeatureMap
 from sb3_boost.linear.matrices import weighted_sums
+from sb3_boost.linear.oracle import FittedFunction
 
 #: The rule that draws a legal action uniformly.
 RANDOM = -1
@@ -30,35 +33,54 @@ class Snapshots:
         self.problem, self.feature_map, self.n_actions = problem, feature_map, problem.actions.n
         #: Per level, the rule of its latest fit.
         self.greedy_rules = np.full(problem.horizon, self.n_actions)
-        self._fits, self._n_fits = np.zeros((1, feature_map.n_features, self.n_actions)), 1
+        self._weights = np.zeros((1, feature_map.n_features, self.n_actions))
+        # Beside the weights, the fits that are not linear.
+        self._functions = np.full((1, self.n_actions), None)
+        self._is_linear = True
+        self._n_fits = 1
         self._intercepts = np.zeros(problem.horizon)
-        self._latest: LinearQ | None = None
+        self._latest: LinearQ | GeneralQ | None = None
 
-    def update(self, level: int, weights: np.ndarray, intercept: float) -> None:
-        """Give a level a new fit, leaving its earlier ones to the policies that hold them."""
-        if self._n_fits == len(self._fits):
-            self._fits = np.concatenate([self._fits, np.empty_like(self._fits)])
-        self._fits[self._n_fits], self._intercepts[level] = weights, intercept
+    def update(self, level: int, fits: Sequence[np.ndarray | FittedFunction | None], intercept: float) -> None:
+        """Give a level a new fit for each action, or None for zero. Its earlier ones stay with the policies that hold them."""
+        if self._n_fits == len(self._weights):
+            self._weights = np.concatenate([self._weights, np.empty_like(self._weights)])
+            self._functions = np.concatenate([self._functions, np.empty_like(self._functions)])
+        for action, fit in enumerate(fits):
+            is_function = hasattr(fit, "predict")
+            self._weights[self._n_fits, :, action] = 0 if is_function or fit is None else fit
+            self._functions[self._n_fits, action] = fit if is_function else None
+            self._is_linear &= not is_function
+        self._intercepts[level] = intercept
         self.greedy_rules[level] = self.n_actions + self._n_fits
-        self._n_fits, self._latest = self._n_fits + 1, None
+        self._n_fits += 1
+        self._latest = None
 
     def drop_old(self) -> None:
         """Keep only the latest fits. Earlier policies become meaningless."""
-        self._fits, self._n_fits = self.latest().weights.copy(), len(self.greedy_rules)
+        self._weights = self._weights[self.greedy_rules - self.n_actions]
+        self._functions = self._functions[self.greedy_rules - self.n_actions]
+        self._n_fits = len(self.greedy_rules)
         self.greedy_rules = self.n_actions + np.arange(self._n_fits)
 
-    def latest(self) -> LinearQ:
+    def latest(self) -> LinearQ | GeneralQ:
         """The present estimate of Q."""
         if self._latest is None:
-            weights = self._fits[self.greedy_rules - self.n_actions]
-            self._latest = LinearQ(self.problem.actions, self.feature_map, weights, self._intercepts.copy())
+            fits = self.greedy_rules - self.n_actions
+            linear = LinearQ(self.problem.actions, self.feature_map, self._weights[fits], self._intercepts.copy())
+            self._latest = linear if self._is_linear else GeneralQ(linear, self._functions[fits])
         return self._latest
 
     def act(self, rules: np.ndarray, states: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The action of each row under its rule."""
-        values, greedy = (rules[:, None] == np.arange(self.n_actions)).astype(np.float64), rules >= self.n_actions
+        values = (rules[:, None] == np.arange(self.n_actions)).astype(np.float64)
+        greedy = rules >= self.n_actions
         if greedy.any():
-            values[greedy] = weighted_sums(self.feature_map(states[greedy]), self._fits, rules[greedy] - self.n_actions)
+            features = self.feature_map(states[greedy])
+            fits = rules[greedy] - self.n_actions
+            values[greedy] = weighted_sums(features, self._weights, fits)
+            if not self._is_linear:
+                values[greedy] += function_values(features, self._functions, fits)
         return draw_best(values, legal, rng)
 
 

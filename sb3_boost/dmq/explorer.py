@@ -10,7 +10,7 @@ import numpy as np
 from sb3_boost.common.env.collector import Collector, Step
 from sb3_boost.dmq.features import FeatureChooser
 from sb3_boost.dmq.joint_actions import JointActions
-from sb3_boost.dmq.linear_q import LinearQ
+from sb3_boost.dmq.linear_q import GeneralQ, LinearQ
 from sb3_boost.dmq.transitions import END, Transitions
 
 
@@ -92,7 +92,7 @@ class Explorer(ABC):
         """Take at least one step and no more than remain. Any step may raise, and a later call must carry on."""
 
     @abstractmethod
-    def fit(self, rng: np.random.Generator) -> LinearQ | None:
+    def fit(self, rng: np.random.Generator) -> LinearQ | GeneralQ | None:
         """The new Q function, or None if there is none yet."""
 
     def recover(self) -> bool:

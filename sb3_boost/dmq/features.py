@@ -4,9 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
-from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_is_fitted
 
 from sb3_boost.common.env.observations import ObservationEncoder
 from sb3_boost.dmq.linear_q import MAX_WEIGHTS, check_weight_count
@@ -47,7 +44,10 @@ def needs_sketch(basis: Basis, data: Transitions) -> bool:
 
 
 def _is_unfitted(features: Any) -> bool:
-    if isinstance(features, BaseEstimator):
+    if hasattr(features, "__sklearn_tags__"):
+        from sklearn.exceptions import NotFittedError
+        from sklearn.utils.validation import check_is_fitted
+
         try:
             check_is_fitted(features)
         except NotFittedError:
@@ -92,6 +92,8 @@ class FeatureChooser:
         return table if table.sizes[informative].all() and table.n_features <= most else None
 
     def _from_user(self, states: np.ndarray) -> UserFeatures:
+        from sklearn.base import clone
+
         fitted_here = _is_unfitted(self.features)
         source = clone(self.features).fit(states.copy()) if fitted_here else self.features
         return UserFeatures.inspect(source, states, fitted_here)

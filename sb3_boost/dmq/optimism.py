@@ -11,6 +11,8 @@ from sb3_boost.dmq.transitions import Transitions
 UNSEEN = 1.5
 #: Unless the env looks deterministic, a pair is flagged until it is backed by this many samples, at the least.
 MIN_SAMPLES = 16
+#: The least factor of √u in a bonus for every pair, as a share of the range of rewards.
+LEAST_DEVIATION = 0.3
 
 
 class Noise(NamedTuple):
@@ -43,6 +45,14 @@ class Optimism:
 
     def bonus(self, leverages: np.ndarray) -> np.ndarray:
         return np.where(leverages > self.threshold, self.deviation * np.sqrt(leverages) + self.worst * leverages, 0)
+
+    def everywhere(self) -> "Optimism":
+        """
+        A bonus for every pair, which grows towards the edge of the data.
+
+        With smooth features a few samples nearby end a flag. If all steps also pay the same, nothing is left to steer by.
+        """
+        return Optimism(0.0, max(self.deviation, LEAST_DEVIATION * self.worst), self.worst, self.ceilings)
 
     @classmethod
     def for_reward(cls, data: Transitions, noise: Noise, precision: float, steps_to_go: np.ndarray) -> "Optimism":

@@ -25,6 +25,8 @@ ONE_SWEEP_SHARE = 0.03
 #: Unless it meets something unseen, it is followed for this share of the steps so far. One that confirms goes stale sooner.
 CALM_SHARE = 0.15
 CONFIRMING_SHARE = 0.05
+#: Until this many steps have ended an episode or paid more than usual, smooth features get a bonus everywhere.
+MIN_UNUSUAL_STEPS = 32
 #: The oracle is quiet after no flag in this share of the steps so far, and in this many episodes or else this many steps.
 QUIET_SHARE = 0.2
 QUIET_EPISODES = 64
@@ -144,6 +146,8 @@ class PlanningExplorer(Explorer):
         problem = self.problem
         feature_map = problem.choose_features(data, rng)
         optimism = Optimism.for_reward(data, self._plan.noise if self._plan else Noise(), self.precision, problem.steps_to_go)
+        if self._plan is not None and self._plan.is_smooth and data.n_unusual_steps() < MIN_UNUSUAL_STEPS:
+            optimism = optimism.everywhere()
         plan = make_plan(data, feature_map, problem, optimism, self._plan)
         is_quiet = self._since_flag.is_long(self._n_steps_taken - self._confirmation.n_steps)
         self._confirming_plan = self._plan_to_confirm(plan, feature_map, is_quiet)

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from sb3_boost.common.actions import ActionHeads, ActionLevels
 from sb3_boost.common.policies import ArrayPolicy, State
 from sb3_boost.dmq.joint_actions import JointActions, default_levels, draw_best
-from sb3_boost.dmq.linear_q import LinearQ, check_weight_count
+from sb3_boost.dmq.linear_q import GeneralQ, LinearQ, check_weight_count
 from sb3_boost.linear.feature_maps import Basis, FeatureMap, Table, UserFeatures, checked_array
 
 _THE_RIGHT_LOOP = """This policy has a horizon, so it must be told the step. Pass the state back, and mark each start:
@@ -35,7 +35,7 @@ class LinearQPolicy(ArrayPolicy):
     :param features: The user's function or transformer, if there is one.
     """
 
-    decider: LinearQ
+    decider: LinearQ | GeneralQ
     heads: ActionHeads
 
     def __init__(
@@ -88,10 +88,15 @@ class LinearQPolicy(ArrayPolicy):
         values = self.decider.legal_q_values(features, masks, steps)
         return self.actions.choices[draw_best(values, values > -np.inf, self.rng)], state
 
-    def _read_decider(self, arrays: Mapping[str, np.ndarray]) -> LinearQ:
+    def _read_decider(self, arrays: Mapping[str, np.ndarray]) -> LinearQ | GeneralQ:
         feature_map, n_levels = self._read_feature_map(arrays), self.horizon or 1
         weights = checked_array(arrays, "weights", np.float64, n_levels, feature_map.n_features, self.actions.n)
-        return LinearQ(self.actions, feature_map, weights, checked_array(arrays, "intercepts", np.float64, n_levels))
+        linear = LinearQ(self.actions, feature_map, weights, checked_array(arrays, "intercepts", np.float64, n_levels))
+        if "functions" not in arrays:
+            return linear
+        if arrays["functions"].dtype != object or arrays["functions"].shape != (n_levels, self.actions.n):
+            raise ValueError("the array 'functions' does not hold a fit for each step and action")
+        return GeneralQ(linear, arrays["functions"])
 
     def _read_feature_map(self, arrays: Mapping[str, np.ndarray]) -> FeatureMap:
         if "n_user_features" in arrays:

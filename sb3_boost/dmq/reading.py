@@ -4,15 +4,22 @@ import numpy as np
 
 from sb3_boost.common.env.normalization import Normalization
 from sb3_boost.common.settings import check_integer
+from sb3_boost.dmq.linear_q import LinearQ
 from sb3_boost.dmq.policies import LinearQPolicy
 from sb3_boost.export import LinearRule
 from sb3_boost.export.units import Units
 from sb3_boost.linear.feature_maps import Basis, UserFeatures
 
 
+def _linear_q(policy: LinearQPolicy) -> LinearQ:
+    if not isinstance(policy.decider, LinearQ):
+        raise ValueError("This model's function_class has no weights. Call distill() for trees that can be read and exported.")
+    return policy.decider
+
+
 def linear_rule(policy: LinearQPolicy) -> LinearRule:
     """The arrays that decide, or a ValueError if the user's code has a part in it."""
-    q = policy.decider
+    q = _linear_q(policy)
     if isinstance(q.feature_map, UserFeatures):
         raise ValueError(
             "This model's features= are Python code, which cannot be exported. "
@@ -25,7 +32,8 @@ def weights_by_name(policy: LinearQPolicy, normalization: Normalization | None, 
     """Weights such that Q is the sum of each feature times its own. "constant" is the feature that is always 1."""
     if policy.horizon is not None and step is None:
         raise ValueError("This policy has a horizon, so its weights depend on the step. Pass step=0 for an episode's start.")
-    q, encoder = policy.decider, policy.encoder
+    q = _linear_q(policy)
+    encoder = policy.encoder
     level = min(check_integer("step", step or 0, 0), len(q.weights) - 1)
     names, weights = policy.weight_names(), q.weights[level].copy()
     constant = np.full(q.actions.n, q.intercepts[level])

@@ -10,7 +10,7 @@ from sb3_boost.common.settings import check_integer, check_real
 from sb3_boost.dmq.episodes import RANDOM, Episodes, Snapshots
 from sb3_boost.dmq.explorer import Explorer, Problem
 from sb3_boost.dmq.joint_actions import draw_best
-from sb3_boost.dmq.linear_q import LinearQ
+from sb3_boost.dmq.linear_q import GeneralQ, LinearQ
 from sb3_boost.dmq.transitions import Transitions
 from sb3_boost.linear.matrices import Matrix, mean_square_norm
 from sb3_boost.linear.oracle import FunctionClass, LinearClass
@@ -83,7 +83,7 @@ class RecursiveExplorer(Explorer):
             if self._is_warm():
                 break
 
-    def fit(self, rng: np.random.Generator) -> LinearQ | None:
+    def fit(self, rng: np.random.Generator) -> LinearQ | GeneralQ | None:
         if self._warm_up is not None:
             if not self._is_warm():
                 return None
@@ -171,13 +171,12 @@ class RecursiveExplorer(Explorer):
         """Equation 2 for every action, shrunk towards the lowest return so that an untried action is not preferred."""
         feature_map, data = self._snapshots.feature_map, [samples[level, action] for action in range(self.problem.actions.n)]
         lowest = min((returns.min() for _, returns in data if len(returns)), default=0.0)
-        weights = np.zeros((feature_map.n_features, len(data)))
-        for action, (states, returns) in enumerate(data):
-            if len(returns):
-                weights[:, action] = self.function_class.regress(
-                    feature_map(states), returns - lowest, self.ridge_penalty * self._norm
-                )
-        self._snapshots.update(level, weights, lowest)
+        penalty = self.ridge_penalty * self._norm
+        fits = [
+            self.function_class.regress(feature_map(states), returns - lowest, penalty) if len(returns) else None
+            for states, returns in data
+        ]
+        self._snapshots.update(level, fits, lowest)
 
     def _refine(self) -> _Call:
         """Play the greedy policy for ever, and add its latest returns to the regressions."""

@@ -145,6 +145,10 @@ class Transitions:
         keys = observation_fingerprints(self.states)
         return np.sort(np.unique(keys, return_index=True)[1])
 
+    def n_unusual_steps(self) -> float:
+        """The steps that ended an episode for good, or paid more than the median."""
+        return self.counts @ ((self.successors == END) | (self.rewards > np.median(self.rewards)))
+
     def look_deterministic(self) -> bool:
         """Whether some state and action were tried again, and every such repeat had the same outcome."""
         # A truncated episode's last state may differ from its twin by its unknown mask alone.

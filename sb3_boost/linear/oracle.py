@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import linalg, sparse
@@ -15,12 +15,12 @@ class Verdict(NamedTuple):
     """
     :param flagged: Whether a function fitted on the first set may be far off on the second.
     :param value: v, the largest mean squared difference on the second set between two functions that agree on the first.
-    :param direction: The difference of the weights of two functions that attain it.
+    :param direction: The difference of the weights of two functions that attain it, if they have weights.
     """
 
     flagged: bool
     value: float
-    direction: np.ndarray
+    direction: np.ndarray | None = None
 
 
 def check_shift(seen: Any, new: Any, agreement: float = 1.0, tolerance: float = 2.0, penalty: float = 1e-3) -> Verdict:
@@ -55,12 +55,23 @@ def check_shift(seen: Any, new: Any, agreement: float = 1.0, tolerance: float = 
     return Verdict(seen.shape[0] == 0 or value >= tolerance, value, direction)
 
 
+class FittedFunction(Protocol):
+    """What a regression may return. A fitted scikit-learn regressor is one."""
+
+    def predict(self, features: Any, /) -> np.ndarray:
+        """A value for each row."""
+
+
 class FunctionClass(ABC):
     """All that the paper's Algorithms 1-3 ask of the class Q: a regression, and an oracle that knows its blind spots."""
 
     @abstractmethod
-    def regress(self, features: Matrix, targets: np.ndarray, penalty: float) -> np.ndarray:
-        """The weights that minimise the mean squared error plus ``penalty`` times the regulariser (equation 2)."""
+    def regress(self, features: Matrix, targets: np.ndarray, penalty: float) -> np.ndarray | FittedFunction:
+        """
+        The function that minimises the mean squared error plus ``penalty`` times the regulariser (equation 2).
+
+        :return: A weight per feature if it is linear, and otherwise an object with a ``predict`` method.
+        """
 
     @abstractmethod
     def check(self, seen: Matrix, new: Matrix, agreement: float, tolerance: float, penalty: float) -> Verdict:

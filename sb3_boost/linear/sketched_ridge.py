@@ -1,7 +1,6 @@
 """The regressions of :mod:`~sb3_boost.linear.ridge` for many dense features, in time and memory that are linear in them."""
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
 from sb3_boost.linear.matrices import Matrix
 from sb3_boost.linear.ridge import DenseRidge, Ridge
@@ -17,6 +16,8 @@ TOLERANCE, FIRST_STEPS, LATER_STEPS = 1e-3, 16, 1
 
 def principal_directions(features: np.ndarray) -> np.ndarray:
     """Orthonormal columns along which the rows are largest, at most :data:`RANK` of them."""
+    from sklearn.utils.extmath import randomized_svd
+
     rank = min(RANK, *features.shape)
     return randomized_svd(features, rank, n_oversamples=0, n_iter=0, transpose=False, random_state=0)[2].T
 

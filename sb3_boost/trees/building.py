@@ -1,5 +1,6 @@
 """Trees whose splits are given rather than grown."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,16 @@ def from_sklearn(tree: Any, values: np.ndarray) -> Forest:
     nodes["feature"], nodes["left"], nodes["subset"] = tree.feature[order] * is_split, left, -1
     nodes["cover"] = tree.n_node_samples[order] / tree.n_node_samples[0]
     return Forest.from_tree(nodes, values[order])
+
+
+def with_ranks_as_values(forest: Forest, ranked_values: list[np.ndarray]) -> Forest:
+    """Trees that were fitted on the ranks of each column's sorted, distinct values, as trees on the values."""
+    nodes = forest.nodes.copy()
+    for node in np.flatnonzero(~forest.is_leaf):
+        low, high = ranked_values[nodes["feature"][node]][int(nodes["threshold"][node]) :][:2]
+        middle = low / 2 + high / 2
+        nodes["threshold"][node] = middle if low <= middle < high else low
+    return replace(forest, nodes=nodes)
 
 
 def _undo_float32_rounding(thresholds: np.ndarray) -> np.ndarray:

@@ -22,8 +22,8 @@ class Experiment(ExperimentManager):
     """For the zoo's own algorithms, this changes nothing."""
 
     def __init__(self, args: argparse.Namespace, algo: str, *others: Any, config: str | None = None, **options: Any):
-        if algo in ALGORITHMS and config in (None, "paper"):
-            config = str(FOLDER / (f"{algo}_paper.yml" if config else f"{algo}.yml"))
+        if algo in ALGORITHMS and (config in (None, "paper") or (algo, config) == ("boost", "theorem_7")):
+            config = str(FOLDER / (f"{algo}_{config}.yml" if config else f"{algo}.yml"))
         super().__init__(args, algo, *others, config=config, **options)  # type: ignore[misc]
 
     def setup_experiment(self) -> Any:

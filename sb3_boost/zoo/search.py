@@ -23,9 +23,8 @@ def sample_boost(trial: optuna.Trial, n_actions: int, n_envs: int, additional_ar
     trial.suggest_int("booster_kwargs.n_rounds", 4, 32, log=True)
     trial.suggest_int("booster_kwargs.max_depth", 2, 8)
     trial.suggest_float("booster_kwargs.max_kl", 0.005, 0.3, log=True)
-    trial.suggest_float("sampler_kwargs.epsilon", 0.005, 0.3, log=True)
-    if n_actions:
-        trial.suggest_int("action_levels", 3, 9, step=2)
+    if not n_actions:
+        trial.suggest_float("sampler_kwargs.epsilon", 0.005, 0.3, log=True)
     return nest(trial.params)
 
 

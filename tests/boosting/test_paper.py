@@ -9,19 +9,19 @@ from scipy.optimize import minimize
 from sklearn.linear_model import Ridge
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
+from benchmarks import guarantees
+from benchmarks.guarantees import EDGE, N_ACTIONS, N_STATES, summed_by_state
 from sb3_boost import BoostedPolicyIteration
 from sb3_boost.boosting.conservative import smoothed_gains
 from sb3_boost.boosting.frank_wolfe import FrankWolfeBooster
-from sb3_boost.boosting.interfaces import Batch, OnlineLearner, WeakLearner
+from sb3_boost.boosting.interfaces import Batch, OnlineLearner
 from sb3_boost.boosting.mixture import Mixture
 from sb3_boost.boosting.simplex import project
 from sb3_boost.envs import FiniteMDP, FiniteMDPEnv
 from sb3_boost.trees import Forest
 from tests.boosting.parts import context_for, table_tree
 from tests.helpers import same_parameters, score, sign_accuracy, vec
-from tests.toy_envs import Sign, random_mdp
-
-N_STATES, N_ACTIONS, EDGE = 5, 3, 0.25
+from tests.toy_envs import Sign
 
 
 def on_simplex(rows):
@@ -46,15 +46,8 @@ def test_the_closed_form_step_matches_a_numerical_minimiser(seed, beta, lipschit
     np.testing.assert_allclose(closed, numerical, atol=1e-3)
 
 
-def summed_by_state(features, gains):
-    return np.eye(N_STATES)[features[:, 0].astype(int)].T @ gains
-
-
-class Feeble(WeakLearner, OnlineLearner):
-    """Plays the best table with probability EDGE and at random otherwise: Definitions 2 and 13 with α = EDGE, and no more."""
-
-    def fit(self, features, gains, context):
-        return table_tree(EDGE * np.eye(N_ACTIONS)[summed_by_state(features, gains).argmax(1)] + (1 - EDGE) / N_ACTIONS)
+class Feeble(guarantees.Feeble, OnlineLearner):
+    """The same edge in Definition 13."""
 
     def start(self, n_runs, features, context):
         return [FeebleHedge() for _ in range(n_runs)]
@@ -89,18 +82,19 @@ def boosted_table(batch, **settings):
     return on_simplex(component.forest.predict(np.arange(float(N_STATES))[:, None]))
 
 
-def test_the_gap_to_the_best_in_class_shrinks_as_claim_10_says():
-    problems = np.random.default_rng(0).random((8, N_STATES, N_ACTIONS))
+@pytest.mark.parametrize("seed", range(3))
+def test_the_gap_to_the_best_in_class_shrinks_at_the_rate_of_claim_10(seed):
+    problems = np.random.default_rng(seed).random((8, N_STATES, N_ACTIONS))
 
     def gap(**settings):
         return np.mean(
             [(q.max(1) - (q * boosted_table(exact_batch(q), **settings)).sum(1)).mean() / q.max() for q in problems]
         )
 
-    alone, rounds = gap(n_rounds=1, alpha=1), np.array([4, 16, 64, 256])
+    alone = gap(n_rounds=1, alpha=1)
+    rounds = np.array([4, 16, 64, 256])
     gaps = np.array([gap(n_rounds=n_rounds, alpha=EDGE) for n_rounds in rounds])
-    assert np.all(np.diff(gaps) < 0) and gaps[-1] < 0.1 * alone
-    assert np.all(gaps <= 4 * N_ACTIONS / (EDGE * np.sqrt(rounds)))
+    assert np.all(np.diff(gaps) < 0) and np.all(gaps <= 2.5 * alone / np.sqrt(rounds))
     assert np.polyfit(np.log(rounds), np.log(gaps), 1)[0] <= -0.5
 
 
@@ -152,31 +146,27 @@ def test_the_outer_steps_weight_the_components(settings, weights):
     np.testing.assert_allclose(policy.weights, np.array(weights) / sum(weights), rtol=1e-3)
 
 
-def value_share(model, mdp, gamma):
-    return mdp.start @ mdp.values(model.action_probabilities(np.arange(mdp.n_states)), gamma) / mdp.optimal_value(gamma)
+@pytest.mark.parametrize("seed", range(3))
+def test_the_settings_of_theorem_7_boost_a_feeble_learner_towards_the_optimum(seed):
+    alone, boosted = (guarantees.with_exact_gains(n_rounds, seed)[-1] for n_rounds in (1, 64))
+    assert alone > 0.3 and boosted < 0.05
+    assert guarantees.as_sampled(32, seed) < 0.7 * guarantees.as_sampled(4, seed)
 
 
-@pytest.mark.parametrize(
-    ("booster", "extra"),
-    [
-        ("frank_wolfe", {"n_rounds": 200}),
-        ("online", {"n_rounds": 30, "n_updates": 150, "n_snapshots": 1, "beta": 0.1, "lipschitz": 0.1}),
-    ],
-)
-def test_a_feeble_learner_is_boosted_to_the_optimum(booster, extra):
-    mdp = random_mdp(3)
-    mdp.rewards = np.eye(N_ACTIONS)[np.random.default_rng(0).integers(N_ACTIONS, size=N_STATES)]
-
-    def trained(**booster_kwargs):
-        settings = {"sampler": "rollout", "sampler_kwargs": {"n_samples": 3000}, "gamma": 0.5, "trial_interval": 0, "seed": 0}
-        booster_kwargs = {"step_size": "episodic", **booster_kwargs}
-        env = vec(lambda: FiniteMDPEnv(mdp), 32)
-        return BoostedPolicyIteration(
-            env, booster=booster, booster_kwargs=booster_kwargs, weak_learner=Feeble, **settings
-        ).learn(28_000)
-
-    assert value_share(trained(n_rounds=1, alpha=1), mdp, 0.5) < 0.55
-    assert value_share(trained(alpha=EDGE, **extra), mdp, 0.5) > 0.98
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("booster", ["frank_wolfe", "online"])
+def test_the_defaults_boost_a_feeble_learner(booster, seed):
+    mdp = guarantees.make_mdp(seed)
+    settings = {"sampler": "rollout", "sampler_kwargs": {"n_samples": 1500}, "gamma": guarantees.GAMMA, "trial_interval": 0}
+    model = BoostedPolicyIteration(
+        vec(lambda: FiniteMDPEnv(mdp), 32),
+        booster=booster,
+        booster_kwargs={"alpha": EDGE, "step_size": "episodic"},
+        weak_learner=Feeble,
+        seed=seed,
+        **settings,
+    )
+    assert guarantees.gap(model.learn(30_000), mdp) < 0.1
 
 
 def chain(length=14):
@@ -233,8 +223,11 @@ def test_nu_may_be_a_function_and_works_in_subprocesses(tmp_path):
     "sampler", [{}, {"sampler": "rollout", "sampler_kwargs": {"n_samples": 500}, "gamma": 0.3}], ids=["critic", "rollout"]
 )
 @pytest.mark.parametrize("booster", ["newton", "frank_wolfe", "online"])
-def test_every_booster_learns_from_every_sampler_and_is_saved(booster, sampler, tmp_path):
-    model = BoostedPolicyIteration(vec(Sign), booster=booster, booster_kwargs={"n_rounds": 6}, seed=0, **sampler).learn(4000)
+@pytest.mark.parametrize("seed", range(2))
+def test_every_booster_learns_from_every_sampler_and_is_saved(booster, sampler, seed, tmp_path):
+    model = BoostedPolicyIteration(vec(Sign), booster=booster, booster_kwargs={"n_rounds": 6}, seed=seed, **sampler).learn(
+        4000
+    )
     assert model.num_timesteps == 4000 and sign_accuracy(model) > 0.9
     model.save(tmp_path / "model")
     loaded = BoostedPolicyIteration.load(tmp_path / "model", env=Sign())

@@ -114,3 +114,23 @@ def test_other_estimators_learn_and_load_only_on_trust(booster, estimator, tmp_p
 def test_an_estimator_of_another_kind_is_refused():
     with pytest.raises(ValueError, match="neither a classifier nor a regressor"):
         make_weak_learner(KMeans(), None)
+
+
+@pytest.mark.parametrize("estimator", [DecisionTreeClassifier(max_depth=1), DecisionTreeRegressor(max_depth=1)], ids=str)
+@pytest.mark.parametrize(("scale", "offset"), [(1e-8, 0), (1, 1e9), (1e200, 0)])
+def test_units_do_not_matter_to_scikit_learns_trees(estimator, scale, offset):
+    plain = np.random.default_rng(0).uniform(-1, 1, (300, 2))
+    features = plain * scale + offset
+    policy = make_weak_learner(estimator, None).fit(features, np.sign(plain[:, :1] - 0.3) * [-1, 1], context_for(2, 2))
+    np.testing.assert_array_equal(policy.predict(features)[:, 1], plain[:, 0] > 0.3)
+
+
+def test_hedge_treats_each_head_by_itself_and_becomes_the_same_trees():
+    rng = np.random.default_rng(0)
+    features = np.column_stack([rng.normal(size=80), rng.integers(2, size=80), np.ones(80)])
+    gains = features[:, :1] * rng.normal(size=5) + rng.normal(size=(80, 5))
+    (run,) = StumpHedge().start(1, features, context_for(spaces.MultiDiscrete([2, 3]), 3))
+    run.update(features, gains)
+    played = run.policy().predict(features)
+    np.testing.assert_allclose(np.add.reduceat(played, [0, 2], axis=1), 1, atol=1e-5)
+    np.testing.assert_allclose(run.policy().to_forest().predict(features), played, atol=1e-6)

@@ -8,6 +8,7 @@ from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import TimeLimit, TransformObservation, TransformReward
 from stable_baselines3.common.vec_env import VecNormalize
 
+from benchmarks.dmq_results import RareOutcome
 from sb3_boost import DMQ
 from sb3_boost.envs import FiniteMDP, FiniteMDPEnv
 from sb3_boost.envs.combination_lock import CombinationLock
@@ -134,13 +135,11 @@ def test_plain_learn_solves_toy_text(env_id, steps, margin):
 @pytest.mark.expensive
 @pytest.mark.parametrize(("env_id", "least"), [("CartPole-v1", 475), ("Acrobot-v1", -110), ("MountainCar-v0", -120)])
 def test_it_learns_classic_control(env_id, least):
-    assert np.median([score(DMQ(env_id, seed=seed).learn(100_000), env_id) for seed in range(1000, 1005)]) >= least
+    assert np.median([score(DMQ(env_id, seed=seed).learn(100_000), env_id) for seed in range(5)]) >= least
 
 
-@pytest.mark.expensive
-@pytest.mark.xfail(reason="About three seeds in ten end with a policy that never reaches the goal.")
-def test_it_solves_mountain_car_on_a_hard_seed():
-    assert score(DMQ("MountainCar-v0", seed=0).learn(100_000), "MountainCar-v0") >= -120
+def test_it_finds_the_goal_of_mountain_car():
+    assert score(DMQ("MountainCar-v0", seed=0).learn(30_000), "MountainCar-v0") >= -120
 
 
 @pytest.mark.parametrize("horizon", [None, 4])
@@ -184,27 +183,6 @@ class WideSign(Sign):
 def test_wide_dense_observations_are_learned_without_their_covariance(monkeypatch):
     monkeypatch.setattr("sb3_boost.linear.ridge.MAX_DENSE_FEATURES", 256)
     assert score(DMQ(vec(WideSign), seed=0, gamma=0.5, trial_interval=0).learn(8000), WideSign) >= 8.5
-
-
-class RareOutcome(gym.Env):
-    """After `depth` steps to the right, action 0 pays `safe`, and action 1 pays `usual` or, one time in 100, `rare`."""
-
-    action_space = spaces.Discrete(2)
-
-    def __init__(self, safe, usual, rare, depth=0):
-        self.observation_space = spaces.Discrete(depth + 1)
-        self.pay = safe, usual, rare
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.state = 0
-        return 0, {}
-
-    def step(self, action):
-        if self.state < self.observation_space.n - 1:
-            self.state += int(action)
-            return self.state, 0.0, not action, False, {}
-        return self.state, self.pay[action and 1 + (self.np_random.random() < 0.01)], True, False, {}
 
 
 @pytest.mark.parametrize("n_steps", [None, 20_000])

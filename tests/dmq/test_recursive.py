@@ -6,10 +6,11 @@ from gymnasium.vector import SyncVectorEnv
 from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 
 from sb3_boost import DMQ
+from sb3_boost.compare import compare_policies
 from sb3_boost.envs import FiniteMDP, FiniteMDPEnv
 from sb3_boost.envs.combination_lock import CombinationLock
 from sb3_boost.envs.deep_sea import DeepSea
-from sb3_boost.linear import LinearClass, Verdict
+from sb3_boost.linear import KernelClass, LinearClass, Verdict
 from tests.helpers import same_parameters, score, vec
 
 
@@ -50,7 +51,7 @@ def test_snapshots_stay_as_they_were():
     rules, states, legal = snapshots.greedy_rules.copy(), np.eye(9)[[0, 4, 8]], np.ones((3, 2), bool)
     before = snapshots.act(rules, states, legal, np.random.default_rng(0))
     for level in range(3):
-        snapshots.update(level, np.tile(np.arange(2) != before[level], (10, 1)), 0)
+        snapshots.update(level, np.tile(np.arange(2) != before[level], (10, 1)).T, 0)
     assert np.all(snapshots.act(snapshots.greedy_rules, states, legal, np.random.default_rng(0)) != before)
     assert np.all(snapshots.act(rules, states, legal, np.random.default_rng(0)) == before)
 
@@ -98,3 +99,27 @@ def test_ctrl_c_in_the_middle_of_a_call_skips_nothing():
 def test_a_blank_policy_is_not_returned_in_silence():
     with pytest.warns(UserWarning, match="still blank"):
         recursive(vec(lambda: DeepSea(6)), 6).learn(3000)
+
+
+def parity():
+    """At each of three steps, the action that goes on is the product of two signs, which no linear function can tell."""
+    signs = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1.0]])
+    is_right = np.eye(2)[(signs.prod(axis=1) > 0).astype(int)]
+    return FiniteMDPEnv(FiniteMDP(is_right[:, :, None] * np.full(4, 0.25), is_right, np.full(4, 0.25)), signs)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_kernel_class_solves_what_the_linear_one_cannot(seed, tmp_path):
+    def trained(function_class):
+        settings = {"explorer": "recursive", "horizon": 3, "features": np.positive, "seed": seed}
+        return DMQ(vec(parity, 8), explorer_kwargs={"function_class": function_class}, **settings).learn()
+
+    def value(model):
+        return compare_policies(parity, {"model": model}, 50, max_episode_steps=3).mean_return("model").mean
+
+    assert value(trained(LinearClass())) < 2.4
+    model = trained(KernelClass())
+    model.save(tmp_path / "model")
+    assert value(model) == value(DMQ.load(tmp_path / "model", trusted=True)) == 3
+    with pytest.raises(ValueError, match="no weights"):
+        model.export(tmp_path / "policy.c")

@@ -15,6 +15,9 @@ from sb3_boost.linear.feature_maps import checked_array
 
 #: The default share of uniform actions.
 EPSILON = 0.05
+#: The chance that a sticky action is repeated, and the terminations or unusual rewards after which none is.
+STICKINESS = 0.8
+STICKY_UNTIL = 32
 #: A factor of the bonus has faded once the env has told this many steps apart.
 FADE_STEPS = 2000
 #: An unusual reward tells about this many steps before it. An early end with the usual reward counts as this many.
@@ -31,7 +34,87 @@ RARE_VISITS = 200
 MAX_EPISODE_STATES = 1000
 
 
-class BonusExploration(Exploration):
+class UniformExploration(Exploration):
+    """
+    :param epsilon: The least share of uniform actions.
+    :param n_categories: Per feature, its number of categories, or 0 if it is numeric.
+    """
+
+    def __init__(self, epsilon: float, n_categories: np.ndarray):
+        self.epsilon = epsilon
+        self._category_visits = {column: np.zeros(n_categories[column]) for column in table_columns(n_categories)}
+        # Of each step since the last rollout: π, μ, and the columns that were chosen.
+        self._probabilities: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+
+    def uniform_shares(self, features: np.ndarray) -> np.ndarray:
+        """ε of each row: higher in a rare category, where nothing learned in the others need hold."""
+        shares = np.full(len(features), self.epsilon)
+        for column, visits in self._category_visits.items():
+            relative_visits = np.maximum(visits[features[:, column].astype(int)] / RARE_VISITS, 1)
+            shares = np.maximum(shares, 0.5 / np.sqrt(relative_visits))
+        return shares
+
+    def prepare(self, policy: Mixture, collector: Collector, rng: np.random.Generator) -> Mixture:
+        self._probabilities = []
+        return policy
+
+    def choose(self, policy: Mixture, features: np.ndarray, masks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        heads = policy.heads
+        target = policy.probabilities(features, masks)
+        behaviour = heads.mix_with_uniform(target, masks, self.uniform_shares(features))
+        choices = heads.sample(behaviour, rng)
+        self._probabilities.append((target, behaviour, choices + heads.offsets[:-1]))
+        return choices
+
+    def record(self, steps: Step, continues: bool) -> dict[str, np.ndarray]:
+        target, behaviour, columns = (np.concatenate(part) for part in zip(*self._probabilities, strict=True))
+        chosen_behaviour = np.take_along_axis(behaviour, columns, axis=1)
+        for column, visits in self._category_visits.items():
+            categories = steps.features[..., column][steps.valid].astype(int)
+            self._category_visits[column] = visits + np.bincount(categories, minlength=len(visits))
+        return {
+            "behaviour": behaviour.astype(np.float32),
+            "log_probabilities": np.log(chosen_behaviour).sum(axis=1),
+            "ratios": _importance_ratios(np.take_along_axis(target, columns, axis=1), chosen_behaviour),
+        }
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {f"visits_{column}": visits for column, visits in self._category_visits.items()}
+
+    def load_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
+        for column, visits in self._category_visits.items():
+            self._category_visits[column] = checked_array(arrays, f"visits_{column}", np.float64, len(visits))
+
+
+class StickyExploration(UniformExploration):
+    """Until the env has told some steps apart, it mostly repeats its last action, which carries a system further."""
+
+    _last_choices = np.zeros(0)
+    _n_unusual_steps = 0
+
+    def choose(self, policy: Mixture, features: np.ndarray, masks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        choices = super().choose(policy, features, masks, rng)
+        if self._n_unusual_steps < STICKY_UNTIL and self._last_choices.shape == choices.shape:
+            is_legal = np.take_along_axis(masks, self._last_choices + policy.heads.offsets[:-1], axis=1)
+            choices = np.where(is_legal & (rng.random(choices.shape) < STICKINESS), self._last_choices, choices)
+        self._last_choices = choices
+        return choices
+
+    def record(self, steps: Step, continues: bool) -> dict[str, np.ndarray]:
+        is_unusual = steps.terminated | (steps.rewards != np.median(steps.rewards))
+        self._n_unusual_steps += int(np.count_nonzero(is_unusual & steps.valid))
+        return super().record(steps, continues)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return super().to_arrays() | {"n_unusual_steps": np.array(self._n_unusual_steps, np.int64)}
+
+    def load_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
+        super().load_arrays(arrays)
+        is_known = "n_unusual_steps" in arrays
+        self._n_unusual_steps = int(checked_array(arrays, "n_unusual_steps", np.int64)) if is_known else STICKY_UNTIL
+
+
+class BonusExploration(UniformExploration):
     """
     A step's bonus is the product of two factors for the state that it reached, as in "Never Give Up"
     (https://arxiv.org/abs/2002.06038):
@@ -53,17 +136,14 @@ class BonusExploration(Exploration):
     def __init__(
         self, epsilon: float, strength: float | None, buffer: Buffer, value_function: ValueFunction, n_categories: np.ndarray
     ):
-        self.epsilon = epsilon
+        super().__init__(epsilon, n_categories)
         self.strength = strength
         self._buffer = buffer
         self._value_function = value_function.sibling()
-        # Of each step since the last rollout: π, μ, and the columns that were chosen.
-        self._probabilities: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         # For novelty and for revisits, the steps that count towards FADE_STEPS.
         self._progress = np.zeros(2)
         # The size of the reward's advantages when they last had one. Until then, a size that any reward will dwarf.
         self._unit = 1e-30
-        self._category_visits = {column: np.zeros(n_categories[column]) for column in table_columns(n_categories)}
         self._sees_revisits = False
         self._episode_visits: list[dict[int, int]] = []
 
@@ -74,41 +154,15 @@ class BonusExploration(Exploration):
         # Revisits alone count half, so that the reward wins where it says to stand still.
         return (self.strength or 0) * max(novelty, self._sees_revisits * revisits / 2)
 
-    def uniform_shares(self, features: np.ndarray) -> np.ndarray:
-        """ε of each row: higher in a rare category, where nothing learned in the others need hold."""
-        shares = np.full(len(features), self.epsilon)
-        for column, visits in self._category_visits.items():
-            relative_visits = np.maximum(visits[features[:, column].astype(int)] / RARE_VISITS, 1)
-            shares = np.maximum(shares, 0.5 / np.sqrt(relative_visits))
-        return shares
-
     def prepare(self, policy: Mixture, collector: Collector, rng: np.random.Generator) -> Mixture:
         if self.strength is None:
-            self.strength = float(not len(policy.forest) and not any(policy.others))
-        self._probabilities = []
-        return policy
-
-    def choose(self, policy: Mixture, features: np.ndarray, masks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        heads = policy.heads
-        target = policy.probabilities(features, masks)
-        behaviour = heads.mix_with_uniform(target, masks, self.uniform_shares(features))
-        choices = heads.sample(behaviour, rng)
-        self._probabilities.append((target, behaviour, choices + heads.offsets[:-1]))
-        return choices
+            self.strength = float(policy.is_blank)
+        return super().prepare(policy, collector, rng)
 
     def record(self, steps: Step, continues: bool) -> dict[str, np.ndarray]:
-        target, behaviour, columns = (np.concatenate(part) for part in zip(*self._probabilities, strict=True))
-        chosen_behaviour = np.take_along_axis(behaviour, columns, axis=1)
-        for column, visits in self._category_visits.items():
-            categories = steps.features[..., column][steps.valid].astype(int)
-            self._category_visits[column] = visits + np.bincount(categories, minlength=len(visits))
         is_active = self.strength and self._shares_left().any()
-        return {
-            "behaviour": behaviour.astype(np.float32),
-            "log_probabilities": np.log(chosen_behaviour).sum(axis=1),
-            "ratios": _importance_ratios(np.take_along_axis(target, columns, axis=1), chosen_behaviour),
-            "bonuses": self._revisit_factors(steps, continues) if is_active else np.ones(steps.done.size),
-        }
+        bonuses = self._revisit_factors(steps, continues) if is_active else np.ones(steps.done.size)
+        return super().record(steps, continues) | {"bonuses": bonuses}
 
     def with_bonus(self, advantages: np.ndarray) -> np.ndarray:
         """The advantages of the buffer's rows, plus those for the bonus at the same scale. Call it once per rollout."""
@@ -148,17 +202,16 @@ class BonusExploration(Exploration):
         return np.minimum(STEPS_PER_REWARD * n_rewards, len(rows)) + STEPS_PER_EARLY_END * n_early_ends
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        visits = {f"visits_{column}": visits for column, visits in self._category_visits.items()}
-        return {**visits, "bonus": np.array([self.strength or 0, *self._progress])}
+        return super().to_arrays() | {"bonus": np.array([self.strength or 0, *self._progress])}
 
     def load_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
         """If the user has set another strength than the saved one, the bonus starts again."""
-        strength, *progress = checked_array(arrays, "bonus", np.float64, 3).tolist()
-        if self.strength in (None, strength):
-            self.strength = strength
-            self._progress = np.array(progress)
-        for column, visits in self._category_visits.items():
-            self._category_visits[column] = checked_array(arrays, f"visits_{column}", np.float64, len(visits))
+        super().load_arrays(arrays)
+        if "bonus" in arrays:
+            strength, *progress = checked_array(arrays, "bonus", np.float64, 3).tolist()
+            if self.strength in (None, strength):
+                self.strength = strength
+                self._progress = np.array(progress)
 
     def _revisit_factors(self, steps: Step, continues: bool) -> np.ndarray:
         n_envs = steps.done.shape[1]

@@ -17,7 +17,7 @@ class GradientBatch(NamedTuple):
     :param features: States that the policy visits.
     :param means: The policy's mean there before it is clipped, shape (n_rows, n_heads).
     :param noise: Its standard deviation, shape (n_heads,).
-    :param values: ∂Q/∂a at the clipped mean, averaged over the policy's noise, in any unit.
+    :param values: The gradient of Q at the clipped mean, per unit of the noise, normalised to a size of about 1.
     """
 
     features: np.ndarray

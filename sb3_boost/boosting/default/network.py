@@ -41,14 +41,15 @@ class _Layer(NamedTuple):
 class Network:
     """
     Two hidden ReLU layers with RMS normalisation (https://arxiv.org/abs/1910.07467), which keeps bootstrapped targets from
-    running away (https://arxiv.org/abs/2407.04811), and one output. All arrays are float32.
+    running away (https://arxiv.org/abs/2407.04811), and linear outputs. All arrays are float32.
 
     :param n_inputs: The number of inputs, which should be standardised.
     :param width: Units per hidden layer.
+    :param n_outputs: The number of outputs.
     """
 
-    def __init__(self, n_inputs: int, width: int):
-        shapes = [(n_inputs, width), (width,), (width, width), (width,), (width,), (1,)]
+    def __init__(self, n_inputs: int, width: int, n_outputs: int):
+        shapes = [(n_inputs, width), (width,), (width, width), (width,), (width, n_outputs), (n_outputs,)]
         stops = np.cumsum([math.prod(shape) for shape in shapes])
         # Rows: the weights, their gradient, and Adam's two moments.
         self._state = np.zeros((4, stops[-1]), np.float32)
@@ -65,45 +66,54 @@ class Network:
         weights.first[:] = rng.normal(0, n_inputs**-0.5, weights.first.shape)
         weights.first_bias[:] = rng.normal(0, 0.5, width)
         weights.second[:] = rng.normal(0, (2 / width) ** 0.5, weights.second.shape)
-        weights.output[:] = rng.normal(0, 0.01, width)
+        weights.output[:] = rng.normal(0, 0.01, weights.output.shape)
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
-        """Shape (n_rows,)."""
+        """Shape (n_rows, n_outputs)."""
         weights = self._views(0)
         return np.concatenate([_forward(weights, block)[2] for block in _blocks(inputs)])
 
     def input_gradients(self, inputs: np.ndarray, columns: slice) -> np.ndarray:
-        """The output's gradient with respect to some of the inputs, a row for each row."""
+        """The first output's gradient with respect to some of the inputs, a row for each row."""
         weights = self._views(0)
         gradients = []
         for block in _blocks(inputs):
-            first, second, _ = _forward(weights, block)
-            at_first, _ = _backward(weights, self._views(1), first, second, np.ones(len(block), np.float32))
+            first, second, outputs = _forward(weights, block)
+            outputs[:] = np.arange(outputs.shape[1]) == 0
+            at_first, _ = _backward(weights, self._views(1), first, second, outputs)
             gradients.append(at_first @ weights.first[columns].T)
         return np.concatenate(gradients)
 
-    def fit(self, inputs: np.ndarray, targets: np.ndarray, n_updates: int, rng: np.random.Generator) -> None:
-        """Take steps of Adam on the squared error of random minibatches."""
+    def fit(
+        self, inputs: np.ndarray, summed: np.ndarray, targets: np.ndarray, n_updates: int, rng: np.random.Generator
+    ) -> None:
+        """
+        Take steps of Adam on the squared error of random minibatches.
+
+        :param summed: Shape (n_rows, n_outputs): 1 for the outputs whose sum is to match the row's target.
+        """
         weights = self._views(0)
         gradients = self._views(1)
         for rows in rng.integers(len(inputs), size=(n_updates, MINIBATCH)):
             minibatch = inputs.take(rows, axis=0)
             first, second, outputs = _forward(weights, minibatch)
-            errors = (outputs - targets[rows]) / MINIBATCH
+            counted = summed.take(rows, axis=0)
+            errors = counted * ((np.vecdot(outputs, counted) - targets[rows]) / MINIBATCH)[:, None]
             at_first, at_second = _backward(weights, gradients, first, second, errors)
             np.dot(minibatch.T, at_first, out=gradients.first)
             np.dot(first.activations.T, at_second, out=gradients.second)
-            np.dot(errors, second.activations, out=gradients.output)
-            gradients.output_bias[0] = errors.sum()
+            np.dot(second.activations.T, errors, out=gradients.output)
+            errors.sum(axis=0, out=gradients.output_bias)
             self.n_updates += 1
             debiasing = math.sqrt(1 - BETAS[1] ** self.n_updates) / (1 - BETAS[0] ** self.n_updates)
             _adam(self._state, np.float32(LEARNING_RATE * debiasing))
 
-    def rescale_output(self, factor: float, shift: float) -> None:
-        """Make the output ``factor`` times what it was, plus ``shift``."""
+    def rescale_outputs(self, factor: float, shift: float) -> None:
+        """Make the outputs ``factor`` times what they were, and add ``shift`` to the first."""
         weights = self._views(0)
         weights.output[:] *= factor
-        weights.output_bias[:] = weights.output_bias * factor + shift
+        weights.output_bias[:] *= factor
+        weights.output_bias[0] += shift
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {"network": self._state[[0, 2, 3]], "network_updates": np.array(self.n_updates, np.int64)}
@@ -131,8 +141,8 @@ def _forward(weights: _Weights, inputs: np.ndarray) -> tuple[_Layer, _Layer, np.
 def _backward(
     weights: _Weights, gradients: _Weights, first: _Layer, second: _Layer, errors: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The gradients at both layers' sums, given that at the output. Those of their biases are written to ``gradients``."""
-    at_second = np.dot(errors[:, None], weights.output[None])
+    """The gradients at both layers' sums, given those at the outputs. Those of their biases are written to ``gradients``."""
+    at_second = np.dot(errors, weights.output.T)
     _through_activation(at_second, second.normalized, second.factors, gradients.second_bias)
     at_first = at_second @ weights.second.T
     _through_activation(at_first, first.normalized, first.factors, gradients.first_bias)

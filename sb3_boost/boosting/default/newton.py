@@ -28,8 +28,6 @@ MAX_LEAD = 3.0
 LEAD_SAMPLE_SIZE = 256
 #: An old tree suits the present advantages less than a new one, so this many are refitted in place of each.
 REFITS_PER_ROUND = 3
-#: A state's gradient is divided by its length plus this share of the mean length, so that all states count about equally.
-GRADIENT_FLOOR = 0.3
 #: How far a real-valued mean may lie outside its bounds, in half ranges. Some room lets the action sit exactly on a bound.
 OVERSHOOT = 0.2
 #: No state's direction is longer than this, so that means which lie far outside do not use up the trust region.
@@ -139,10 +137,7 @@ def _softmax_kl(change: np.ndarray, probabilities: np.ndarray, heads: ActionHead
 def _directions(batch: GradientBatch) -> np.ndarray:
     """Where each state's mean should go, in units of the noise: up Q's gradient, and no further than the bounds allow."""
     noise = batch.noise
-    gradients = batch.values * noise
-    lengths = np.sqrt((gradients**2).mean(axis=1, keepdims=True))
-    directions = gradients / (lengths + GRADIENT_FLOOR * lengths.mean())
-    reach = np.clip(batch.means + noise * directions / 2, -1 - OVERSHOOT, 1 + OVERSHOOT)
+    reach = np.clip(batch.means + noise * batch.values / 2, -1 - OVERSHOOT, 1 + OVERSHOOT)
     return np.clip(2 * (reach - batch.means) / noise, -MAX_DIRECTION, MAX_DIRECTION)
 
 

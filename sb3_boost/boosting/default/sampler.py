@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from sb3_boost.boosting.default.action_value_critic import ActionValueCritic
+from sb3_boost.boosting.default.action_value_critic import ActionValueCritic, AllActionsCritic, GradientCritic
 from sb3_boost.boosting.default.buffer import Buffer
-from sb3_boost.boosting.default.exploration import EPSILON, BonusExploration
+from sb3_boost.boosting.default.exploration import EPSILON, BonusExploration, StickyExploration
 from sb3_boost.boosting.default.interfaces import Critic, Exploration
 from sb3_boost.boosting.default.noise import NoiseExploration
 from sb3_boost.boosting.default.ridge import BufferRidge
 from sb3_boost.boosting.default.value_critic import ValueCritic
 from sb3_boost.boosting.default.value_function import ValueFunction
-from sb3_boost.boosting.interfaces import Batch, Context, Sampler
+from sb3_boost.boosting.interfaces import Batch, Booster, Context, Sampler
 from sb3_boost.common.actions import ActionDistribution
 from sb3_boost.common.env.collector import Collector, stack_steps
 from sb3_boost.common.real_actions import USE_A_GRID, RealActions
@@ -24,6 +24,8 @@ from sb3_boost.linear.feature_maps import checked_array
 ROLLOUT_SHARE = 0.03
 MIN_ROLLOUT = 320
 MAX_ROLLOUT = 2048
+#: The paper's boosters cost as much on a short rollout as on a long one.
+MIN_ROLLOUT_FOR_ALL_GAINS = 1024
 #: While warming up, the horizon 1 / (1 - γ) grows by one for every so many steps.
 WARM_UP_STEPS = 100
 #: Fewest steps that the buffer keeps: ten for each of the critic's features.
@@ -36,9 +38,10 @@ class CriticSampler(Sampler):
     """
     Runs the policy with some exploration, and has a critic say how it should change.
 
-    Where two defaults are given, the second is for real-valued actions.
+    The critic is a ridge regression for categorical actions. It is a network for real-valued ones, and for the paper's
+    boosters unless a ``bonus`` is asked for. Where two defaults are given, the second is the network's.
 
-    :param epsilon: The share of uniform actions: 0.05, or 0.
+    :param epsilon: The share of uniform actions: 0.05, and 0 for real-valued ones.
     :param gae_lambda: The λ of the advantages, and of the returns that the critic is fitted to: 0.9, or 0.8.
     :param n_steps: Steps per env and iteration. By default, 3% of the steps so far over all envs, from 320 to 2,048.
     :param window: Most steps that the critic is fitted on: 32,000, or 200,000.
@@ -51,6 +54,7 @@ class CriticSampler(Sampler):
     """
 
     takes_real_actions = True
+    _gives_all_gains = False
     _buffer: Buffer
     _exploration: Exploration
     _policy: Any
@@ -77,6 +81,10 @@ class CriticSampler(Sampler):
         self._critic: Critic | None = None
         self._stopped_at: tuple[Collector, int] | None = None
 
+    def prepare(self, booster: Booster, gamma: float) -> None:
+        # The bonus needs the closed-form critic.
+        self._gives_all_gains = booster.wants_all_gains and not self.bonus
+
     def collect(self, collector: Collector, policy: Any, context: Context) -> None:
         critic = self._critic or self._start(context.heads, context.n_categories, n_seen=0)
         policy = self._exploration.prepare(policy, collector, context.rng)
@@ -89,7 +97,8 @@ class CriticSampler(Sampler):
 
         n_seen = self._buffer.n_seen
         most_rows = MAX_BUFFER_ENTRIES // len(context.n_categories)
-        n_steps = min(max(int(ROLLOUT_SHARE * n_seen), MIN_ROLLOUT), MAX_ROLLOUT, most_rows)
+        fewest = MIN_ROLLOUT_FOR_ALL_GAINS if self._gives_all_gains else MIN_ROLLOUT
+        n_steps = min(max(int(ROLLOUT_SHARE * n_seen), fewest), MAX_ROLLOUT, most_rows)
         keep = min(max(int(critic.buffer_share * n_seen), MIN_BUFFER), self._setting("window", critic), most_rows)
         continues = self._stopped_at == (collector, collector.clock)
         steps = stack_steps(collector.run(choose, self.n_steps * collector.n_envs if self.n_steps else n_steps))
@@ -103,7 +112,7 @@ class CriticSampler(Sampler):
         if not buffer["valid"].any():
             return Batch.empty()
         gamma = context.gamma
-        if self.warm_up or (self.warm_up is None and context.is_default_gamma and isinstance(critic, ActionValueCritic)):
+        if self.warm_up or (self.warm_up is None and context.is_default_gamma and isinstance(critic, GradientCritic)):
             gamma = min(gamma, 1 - 1 / (2 + buffer.n_seen / WARM_UP_STEPS))
 
         # Unless episodes can end early, an offset of the reward is the same for every policy, and only noise to the critic.
@@ -135,7 +144,10 @@ class CriticSampler(Sampler):
                 raise ValueError(f"The bonus is for categorical actions. Remove it from sampler_kwargs. Or: {USE_A_GRID}")
             self._exploration = NoiseExploration(self.epsilon or 0, heads.n_heads)
             n_units = self._setting("n_units", ActionValueCritic)
-            self._critic = ActionValueCritic(buffer, heads, n_categories, n_units, self._exploration)
+            self._critic = GradientCritic(buffer, heads.n_heads, n_categories, n_units, self._exploration)
+        elif self._gives_all_gains:
+            self._exploration = StickyExploration(self.epsilon or EPSILON, n_categories)
+            self._critic = AllActionsCritic(buffer, heads.n_levels, n_categories, self._setting("n_units", ActionValueCritic))
         else:
             value_function = ValueFunction(BufferRidge(buffer, self._setting("n_units", ValueCritic)), n_categories)
             self._exploration = BonusExploration(self.epsilon or EPSILON, self.bonus, buffer, value_function, n_categories)

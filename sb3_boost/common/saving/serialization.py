@@ -1,7 +1,8 @@
 """Settings and spaces as JSON, in a form whose reading runs no code."""
 
 import os
-from collections.abc import Mapping
+import pkgutil
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,27 @@ _TAG = ":kind:"
 
 class NotJsonError(TypeError):
     """The value is, or holds, a Python object of the user's."""
+
+
+class BuiltInClasses(Mapping[str, type]):
+    """
+    The classes that a file may name.
+
+    :param classes: Each is a class, or for one whose module is slow to import, ``"module:name"``.
+    """
+
+    def __init__(self, *classes: type | str):
+        self._by_name = {cls.partition(":")[2] if isinstance(cls, str) else cls.__name__: cls for cls in classes}
+
+    def __getitem__(self, name: str) -> type:
+        cls = self._by_name[name]
+        return pkgutil.resolve_name(cls) if isinstance(cls, str) else cls
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_name)
+
+    def __len__(self) -> int:
+        return len(self._by_name)
 
 
 def to_json(value: Any, built_in: Mapping[str, type]) -> Any:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from sb3_boost.common.env.collector import Collector
 
@@ -38,6 +37,8 @@ class Estimate(NamedTuple):
     @property
     def interval(self) -> tuple[float, float]:
         """Student's 95% confidence interval."""
+        from scipy.special import stdtrit
+
         margin = float(stdtrit(max(self.n - 1, 1), 0.975)) * self.error
         return self.mean - margin, self.mean + margin
 

@@ -30,12 +30,7 @@ MountainCarContinuous-v0:
 
 Pendulum-v1:
   <<: *default
-  n_envs: 16
-  n_timesteps: 100000
-  n_steps: 32
-  gamma: 0.98
-  booster_kwargs: {max_kl: 0.015}
-  sampler_kwargs: {epsilon: 0.01, n_units: 384}
+  n_timesteps: 30000
 
 # Box2D
 
@@ -50,7 +45,45 @@ LunarLander-v3:
 
 LunarLanderContinuous-v3:
   <<: *default
+  n_timesteps: 200000
+
+BipedalWalker-v3:
+  <<: *default
   n_timesteps: 500000
+
+# MuJoCo
+
+InvertedPendulum-v5: &small_mujoco
+  <<: *default
+  n_timesteps: 100000
+
+InvertedDoublePendulum-v5:
+  <<: *small_mujoco
+
+Reacher-v5:
+  <<: *small_mujoco
+  gamma: 0.95
+
+HalfCheetah-v5: &locomotion
+  <<: *default
+  n_timesteps: 1000000
+  booster_kwargs: {max_depth: 6, max_kl: 0.03, max_trees: 1000}
+
+Walker2d-v5:
+  <<: *locomotion
+
+Hopper-v5:
+  <<: *locomotion
+
+Ant-v5:
+  <<: *locomotion
+  gamma: 0.99
+
+Swimmer-v5:
+  <<: *locomotion
+  # Its best stroke pays off only after hundreds of steps.
+  gamma: 0.999
+  gae_lambda: 0.95
 
 # Toy text
 
@@ -125,6 +158,10 @@ sb3_boost/Catch-v0:
 
 sb3_boost/LostSales-v0:
   <<: *default
+
+sb3_boost/Regulator-v0:
+  <<: *default
+  n_timesteps: 100000
 
 sb3_boost/Inventory-v0:
   <<: *default

@@ -1,4 +1,5 @@
-# Algorithms 1 to 3 of "A Boosting Approach to Reinforcement Learning". Use it with --conf-file paper.
+# Algorithms 1 to 3 of "A Boosting Approach to Reinforcement Learning", with the shortcuts of its experiments: a constant step,
+# a few policies kept, and one dataset for all rounds. Use it with --conf-file paper.
 
 default: &default
   policy: MlpPolicy

@@ -24,25 +24,28 @@ def test_outputs_gradients_and_updates_are_pytorchs():
     rng = np.random.default_rng(0)
     inputs = rng.normal(size=(700, 5)).astype(np.float32)
     targets = np.sin(inputs[:, 0])
-    ours = Network(5, 16)
+    summed = rng.integers(2, size=(700, 3)).astype(np.float32)
+    ours = Network(5, 16, 3)
     ours.initialize(rng)
     weights, forward = twin_of(ours)
     optimizer = th.optim.Adam(weights, network.LEARNING_RATE, network.BETAS)
     for rows in np.random.default_rng(1).integers(700, size=(20, network.MINIBATCH)):
         optimizer.zero_grad()
-        ((forward(th.tensor(inputs[rows])) - th.tensor(targets[rows])) ** 2 / 2).mean().backward()
+        (
+            ((forward(th.tensor(inputs[rows])) * th.tensor(summed[rows])).sum(1) - th.tensor(targets[rows])) ** 2 / 2
+        ).mean().backward()
         optimizer.step()
-    ours.fit(inputs, targets, 20, np.random.default_rng(1))
+    ours.fit(inputs, summed, targets, 20, np.random.default_rng(1))
 
     tensor = th.tensor(inputs, requires_grad=True)
     outputs = forward(tensor)
-    outputs.sum().backward()
+    outputs[:, 0].sum().backward()
     np.testing.assert_allclose(ours.predict(inputs), outputs.detach(), atol=1e-3)
     assert np.quantile(np.abs(ours.input_gradients(inputs, slice(3, 5)) - tensor.grad[:, 3:].numpy()), 0.98) < 1e-3
 
     before = ours.predict(inputs)
-    ours.rescale_output(3, -2)
-    np.testing.assert_allclose(ours.predict(inputs), 3 * before - 2, atol=1e-5)
+    ours.rescale_outputs(3, -2)
+    np.testing.assert_allclose(ours.predict(inputs), 3 * before - [2, 0, 0], atol=1e-5)
 
 
 def test_sampled_segments_get_their_lambda_returns():
