@@ -104,7 +104,7 @@ def first_optimal(size, seed):
 
 
 class RareOutcome(gym.Env):
-    """After ``depth`` steps to the right, action 0 pays ``safe``, and action 1 pays ``usual`` or, one time in 100, ``rare``."""
+    """After ``depth`` steps to the right, action 0 pays ``safe``, and action 1 ``usual`` or, one time in 100, ``rare``."""
 
     action_space = spaces.Discrete(2)
 

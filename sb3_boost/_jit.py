@@ -1,11 +1,30 @@
 """How every compiled kernel is declared."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _CompilingNotice(event.Listener):
+    """Says once why the first run is slow. Numba sends the event only if its cache lacks the kernel."""
+
+    has_spoken = False
+
+    def on_start(self, event: event.Event) -> None:
+        if not self.has_spoken and event.data["dispatcher"].py_func.__module__.startswith("sb3_boost."):
+            self.has_spoken = True
+            print("sb3_boost is compiling its inner loops. That takes some seconds, once per install.", file=sys.stderr)
+
+    def on_end(self, event: event.Event) -> None:
+        """There is nothing to add."""
+
+
+event.register("numba:compile", _CompilingNotice())
 
 
 def kernel(function: Function, **options: Any) -> Function:

@@ -56,15 +56,15 @@ class BoostedPolicyIteration(ExportableAlgorithm):
         regressor, or a subclass of ``WeakLearner`` or ``OnlineLearner``.
     :param weak_learner_kwargs: The weak learner's settings.
     :param reset_distribution: The paper's ν: the ``options`` of ``env.reset`` that training episodes start with, or a function
-        that draws them from a NumPy ``Generator``. Trials and logged returns use the env's own start.
+        that draws them from a NumPy ``Generator``. Evaluations and logged returns use the env's own start.
     :param initial_policy: A rule to start from and improve: a function from an observation to an action, an SB3 model, or
         a fitted scikit-learn estimator.
     :param gamma: The discount; by default 0.99 with the critic, 0.997 for real-valued actions, and 0.95 with rollouts.
     :param n_steps: For the critic, steps per env and iteration. By default they grow with training.
     :param gae_lambda: For the critic, the λ of its returns and advantages.
     :param n_envs: How many envs to make from an id; 8 by default. Callback frequencies count steps of all of them at once.
-    :param n_eval_episodes: Greedy episodes in one trial of an iterate (the paper's P).
-    :param trial_interval: Iterations between trials. By default they are held as needed; with 0, the last iterate stays.
+    :param n_eval_episodes: Greedy episodes in one evaluation of an iterate (the paper's P).
+    :param trial_interval: Iterations between evaluations, by default as needed. With 0, the last iterate stays.
     :param truncation_is_terminal: For an env that reports its true end as a truncation: do not bootstrap there.
     :param feature_names: A name for each number in the observation.
     :param action_levels: For a Box action space, a grid: the number of evenly spaced values per dimension, or the values.
@@ -139,10 +139,15 @@ class BoostedPolicyIteration(ExportableAlgorithm):
             seed=seed,
             unknown=unknown,
         )
-        self.booster, self.booster_kwargs = booster, booster_kwargs
-        self.sampler, self.sampler_kwargs = sampler, sampler_kwargs
-        self.weak_learner, self.weak_learner_kwargs = weak_learner, weak_learner_kwargs
-        self.initial_policy, self.n_steps, self.gae_lambda = initial_policy, n_steps, gae_lambda
+        self.booster = booster
+        self.booster_kwargs = booster_kwargs
+        self.sampler = sampler
+        self.sampler_kwargs = sampler_kwargs
+        self.weak_learner = weak_learner
+        self.weak_learner_kwargs = weak_learner_kwargs
+        self.initial_policy = initial_policy
+        self.n_steps = n_steps
+        self.gae_lambda = gae_lambda
         self.max_timesteps = sampler_class.max_timesteps
         # The discount, if the user did not choose it.
         self._default_gamma = self.gamma if gamma is None else None

@@ -85,7 +85,8 @@ class ConservativeBooster(Booster):
         """π'_t, as the components whose projections it is the plain average of."""
 
     def improve(self, policy: Mixture, batch: Batch, context: Context) -> Mixture:
-        gains, step = batch.gains(), self.outer_step(context)
+        gains = batch.gains()
+        step = self.outer_step(context)
         if not gains.any():
             return policy
         new = self.internal_boost(batch, context)
@@ -94,10 +95,8 @@ class ConservativeBooster(Booster):
         context.logger.record("train/frank_wolfe_gap", batch.weight * float((gains * change).sum(axis=1).mean()))
         context.logger.record("train/step_size", step)
 
-        components, weights = (
-            [*policy.components, *new],
-            np.concatenate([(1 - step) * policy.weights, step * direction.weights]),
-        )
+        components = [*policy.components, *new]
+        weights = np.concatenate([(1 - step) * policy.weights, step * direction.weights])
         kept = np.flatnonzero(weights)[-self.max_components * len(new) if self.max_components else 0 :]
         context.logger.record("train/n_components", len(kept))
         return Mixture.of(context.heads, [components[index] for index in kept], weights[kept])

@@ -85,13 +85,11 @@ class _Run:
     """Clones of an estimator, and the calls of ``fit`` or ``partial_fit`` that show them gains."""
 
     def __init__(self, estimator: Any, context: Context, method: str, scaling: tuple[Any, Any] = (0.0, 1.0)):
-        self.estimator, self.heads, self.rng, self.method, self.scaling = (
-            estimator,
-            context.heads,
-            context.rng,
-            method,
-            scaling,
-        )
+        self.estimator = estimator
+        self.heads = context.heads
+        self.rng = context.rng
+        self.method = method
+        self.scaling = scaling
         self.classifies = is_classifier(estimator)
         self.fitted: list[Any] = [0] * (self.heads.n_heads if self.classifies else 1)
         self.n_features = 0  # Until the first update.
@@ -131,7 +129,8 @@ class _Run:
             arguments["sample_weight"] = weights
         else:
             drawn = self.rng.choice(len(labels), len(labels), p=weights / weights.sum())
-            inputs, labels = inputs[drawn], labels[drawn]
+            inputs = inputs[drawn]
+            labels = labels[drawn]
         if self.method == "fit" and np.all(labels == labels[0]):  # Many classifiers refuse a single class.
             self.fitted[head] = int(labels[0])
         else:
@@ -148,7 +147,8 @@ class _Run:
 
     def _linear(self) -> LinearPolicies:
         mean, scale = self.scaling
-        slopes, intercepts = np.zeros((self.n_features, self.heads.n_levels)), np.full(self.heads.n_levels, -np.inf)
+        slopes = np.zeros((self.n_features, self.heads.n_levels))
+        intercepts = np.full(self.heads.n_levels, -np.inf)
         for one, first in zip(self.fitted, self.heads.offsets, strict=False):
             if isinstance(one, int):
                 intercepts[first + one] = 0
@@ -157,13 +157,15 @@ class _Run:
             parts = one.estimators_ if isinstance(one, MultiOutputRegressor) else [one]
             coefficients = np.vstack([part.coef_ for part in parts]) / scale
             # With two classes there is one score, that of the second against the first.
-            intercepts[levels[0]], levels = 0, levels[-len(coefficients) :]
+            intercepts[levels[0]] = 0
+            levels = levels[-len(coefficients) :]
             slopes[:, levels] = coefficients.T
             intercepts[levels] = np.hstack([part.intercept_ for part in parts]) - (coefficients * mean).sum(axis=1)
         return LinearPolicies(self.heads, slopes[None], intercepts[None, None], np.ones(1))
 
     def _trees(self) -> Forest:
-        trees, levels = [], np.eye(self.heads.n_levels)
+        trees = []
+        levels = np.eye(self.heads.n_levels)
         for one, first in zip(self.fitted, self.heads.offsets, strict=False):
             if isinstance(one, int):
                 trees.append(Forest.constant(levels[first + one]))

@@ -25,7 +25,8 @@ class FrankWolfeBooster(ConservativeBooster):
     def internal_boost(self, batch: Batch, context: Context) -> list[Component]:
         gains = batch.gains()
         gains /= np.linalg.norm(gains, axis=1).max()
-        scores, policies = np.zeros(gains.shape), []
+        scores = np.zeros(gains.shape)
+        policies = []
         for index in range(self.n_rounds):
             rows = slice(index % min(batch.n_parts, len(gains)), None, batch.n_parts)
             targets = self.round_gains(scores[rows], gains[rows], np.ascontiguousarray(batch.masks[rows]), context.heads)

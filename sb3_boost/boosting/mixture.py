@@ -134,7 +134,8 @@ class Mixture:
         :raises ValueError: If they are malformed.
         """
         forest = Forest.from_arrays(arrays, n_features, heads.n_levels)
-        groups, weights = np.array(arrays["groups"]), np.array(arrays["weights"])
+        groups = np.array(arrays["groups"])
+        weights = np.array(arrays["weights"])
         if weights.dtype != np.float64 or weights.ndim != 1 or not (np.all(weights > 0) and np.isclose(weights.sum(), 1)):
             raise ValueError("the array 'weights' is not a probability vector")
         well_shaped = groups.dtype == np.int64 and groups.shape == (len(weights) + 1,)

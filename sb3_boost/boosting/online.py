@@ -47,8 +47,10 @@ class OnlineBooster(ConservativeBooster):
 
         snapshots = []
         for number, group in enumerate(groups):
-            features, masks = batch.features[order[group]], batch.masks[order[group]]
-            scores, policies = np.zeros(masks.shape), [run.policy() for run in runs]
+            features = batch.features[order[group]]
+            masks = batch.masks[order[group]]
+            scores = np.zeros(masks.shape)
+            policies = [run.policy() for run in runs]
             for index, (run, policy) in enumerate(zip(runs, policies, strict=True)):
                 run.update(features, self.round_gains(scores, gains[group], masks, context.heads))
                 scores = self.inner_step(scores, policy.predict(features), index + 1)

@@ -99,9 +99,9 @@ def _add_to_sides(sides: np.ndarray, bins: np.ndarray, gains: np.ndarray) -> flo
     for column in range(n_columns):
         left[:] = 0
         for row in range(len(gains)):
-            interval = np.uint32(bins[row, column])
+            own_interval = np.uint32(bins[row, column])
             for level in range(n_levels):
-                left[interval, level] += gains[row, level]
+                left[own_interval, level] += gains[row, level]
         for interval in range(n_thresholds):
             for level in range(n_levels):
                 left[interval + 1, level] += left[interval, level]
@@ -118,7 +118,7 @@ def _add_to_sides(sides: np.ndarray, bins: np.ndarray, gains: np.ndarray) -> flo
                 low_right = min(low_right, on_right)
                 high_right = max(high_right, on_right)
             widest = max(widest, high_left - low_left + high_right - low_right)
-    return widest
+    return float(widest)
 
 
 @simd_kernel

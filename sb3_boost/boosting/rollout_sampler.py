@@ -54,7 +54,9 @@ class RolloutSampler(Sampler):
         self._samples = samples
 
     def estimate(self, context: Context) -> Batch:
-        rows, n_finished, heads = self._samples.rows, self._samples.n_finished, context.heads
+        rows = self._samples.rows
+        n_finished = self._samples.n_finished
+        heads = context.heads
         context.logger.record("train/n_samples", len(rows))
         is_scrap = self._steps_per_iteration > 0 and n_finished < 0.1 * self.n_samples * self._n_datasets
         if is_scrap or not rows:
@@ -82,21 +84,28 @@ class _Samples:
     """
 
     def __init__(self, n_envs: int, n_samples: int, context: Context):
-        self.n_to_start, self.n_finished, self.under_way, self._context = n_samples, 0, 0, context
+        self.n_to_start = n_samples
+        self.n_finished = 0
+        self.under_way = 0
+        self._context = context
         self.rows: list[tuple] = []
-        self._accept_at, self._last_step = np.full(n_envs, _IDLE), np.full(n_envs, _IDLE)
+        self._accept_at = np.full(n_envs, _IDLE)
+        self._last_step = np.full(n_envs, _IDLE)
         self._returns = np.zeros(n_envs)
         self._accepted: dict[int, tuple] = {}
 
     def start(self, envs: np.ndarray) -> None:
         for env in envs[: self.n_to_start]:
             roll_in, roll_out = self._context.rng.geometric(1 - self._context.gamma, 2) - 1
-            self._accept_at[env], self._last_step[env] = roll_in, roll_in + roll_out
-            self.n_to_start, self.under_way = self.n_to_start - 1, self.under_way + 1
+            self._accept_at[env] = roll_in
+            self._last_step[env] = roll_in + roll_out
+            self.n_to_start = self.n_to_start - 1
+            self.under_way = self.under_way + 1
 
     def advance(self, collector: Collector, policy: Mixture) -> np.ndarray:
         """Take one step, and return the sub-envs whose sample it finished."""
-        heads, rng = self._context.heads, self._context.rng
+        heads = self._context.heads
+        rng = self._context.rng
         choices = heads.sample(policy.probabilities(collector.features, collector.masks), rng)
         steps = np.where(collector.valid, collector.episode_steps, _IDLE - 1)
         for env in (steps == self._accept_at).nonzero()[0].tolist():
@@ -115,5 +124,6 @@ class _Samples:
             if env in self._accepted:
                 self.rows.append((*self._accepted.pop(env), self._returns[env]))
             self._accept_at[env] = self._last_step[env] = _IDLE
-        self.n_finished, self.under_way = self.n_finished + len(finished), self.under_way - len(finished)
+        self.n_finished = self.n_finished + len(finished)
+        self.under_way = self.under_way - len(finished)
         return finished

@@ -20,15 +20,19 @@ def mix_projections(scores: np.ndarray, weights: np.ndarray, masks: np.ndarray, 
         for row in range(len(masks)):
             for head in range(len(offsets) - 1):
                 # Michelot's method: lower the levels that are above water equally until they sum to 1, and repeat.
-                water, n_above = -np.inf, -1
+                water = -np.inf
+                n_above = -1
                 for _ in range(offsets[head], offsets[head + 1]):
-                    total, count = 0.0, 0
+                    total = 0.0
+                    count = 0
                     for level in range(offsets[head], offsets[head + 1]):
                         if masks[row, level] and scores[component, row, level] > water:
-                            total, count = total + scores[component, row, level], count + 1
+                            total = total + scores[component, row, level]
+                            count = count + 1
                     if count == n_above:
                         break
-                    water, n_above = (total - 1) / count, count
+                    water = (total - 1) / count
+                    n_above = count
                 for level in range(offsets[head], offsets[head + 1]):
                     if masks[row, level] and scores[component, row, level] > water:
                         mixed[row, level] += weights[component] * (scores[component, row, level] - water)

@@ -130,7 +130,7 @@ class ArrayAlgorithm(ArrayModel):
         finally:
             self._selection = self._selection or list(Selection("last", self.num_timesteps))
             callback.on_training_end()
-        if self.verbose:
+        if self.verbose and log_interval is not None:
             self.logger.info(str(self.selection))
         if open_ended and self.verbose:
             self.logger.info(f"Stopped after {self.num_timesteps:,} steps: {self.stop_reason}")

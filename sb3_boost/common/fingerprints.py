@@ -13,7 +13,8 @@ def observation_fingerprints(states: np.ndarray) -> np.ndarray:
 @kernel
 def fingerprints(states: np.ndarray, legal: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """A 64-bit hash of each state. Among 100,000 states, the chance that any two share one is 3 in 10¹⁰."""
-    keys, bits = np.empty(len(states), np.uint64), states.view(np.uint64)
+    keys = np.empty(len(states), np.uint64)
+    bits = states.view(np.uint64)
     for row in range(len(states)):
         key = _mix(np.uint64(1), np.uint64(levels[row]))
         for column in range(states.shape[1]):

@@ -112,7 +112,8 @@ class ArrayModel(BaseAlgorithm):
         self.n_eval_episodes = check_integer("n_eval_episodes", n_eval_episodes, 1)
         self.trial_interval = None if trial_interval is None else check_integer("trial_interval", trial_interval, 0)
         self.truncation_is_terminal = check_flag("truncation_is_terminal", truncation_is_terminal)
-        self.feature_names, self.action_levels = feature_names, action_levels
+        self.feature_names = feature_names
+        self.action_levels = action_levels
         #: Why the last ``learn`` returned: "total_timesteps", "callback", "interrupted" or "error", and without
         #: a budget "reward_threshold", "no_progress", "explored" or "max_timesteps".
         self.stop_reason: str | None = None
@@ -214,7 +215,8 @@ class ArrayModel(BaseAlgorithm):
     def _attach(self, env: AnyEnv, n_envs: int | None) -> None:
         env = as_vec_env(env, n_envs)
         if not hasattr(self, "observation_space"):
-            self.observation_space, self.action_space = env.observation_space, env.action_space
+            self.observation_space = env.observation_space
+            self.action_space = env.action_space
         elif not same_observations(self.observation_space, env.observation_space, self.normalization is not None):
             raise ValueError(f"Observation spaces do not match: {self.observation_space} != {env.observation_space}")
         elif self.action_space != env.action_space:
@@ -224,7 +226,9 @@ class ArrayModel(BaseAlgorithm):
                 "reset_distribution needs sub-envs that can be reset one by one. "
                 "Use an env id, a DummyVecEnv, a SubprocVecEnv, or Gymnasium's SyncVectorEnv or AsyncVectorEnv."
             )
-        self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
+        self.env = env
+        self.n_envs = env.num_envs
+        self._vec_normalize_env = unwrap_vec_normalize(env)
 
     def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
         """
@@ -327,19 +331,36 @@ class ArrayModel(BaseAlgorithm):
         model = cls(policy=attributes.pop("policy_class", None), env=None, _init_setup_model=False, **settings)  # type: ignore[call-arg]
         with saved.blaming_damage():
             model._restore(attributes)
-        arrays = saved.arrays(trusted)
-        vars(model).update(model.policy_class.settings_for(arrays, vars(model)))  # type: ignore[attr-defined]
-        model._setup_model()
-        model.policy.load_arrays(arrays)
+        model._set_up_with(saved.arrays(trusted))
         with saved.blaming_damage():
             model._load_training_state(saved.training_state)
-            encoder = model.policy.encoder
-            encoder.set_format(**observation_format or encoder.format_of_version_1() | {"normalization": model.normalization})
+            model._set_format(observation_format)
         if env is not None:
             model._attach(env, n_envs)
             model._adapt_to_env()
             model._seed_generators(model.seed)
         return model
+
+    def _rebuild_from_version_1(self) -> None:
+        """Give a model that was unpickled with the attributes of that release those of this one, and no env."""
+        old = vars(self)
+        arrays = self.policy.to_arrays()
+        settings = {name: old[name] for name in self._setting_names() if name in old}
+        model = type(self)(policy=self.policy_class, env=None, _init_setup_model=False, **settings)  # type: ignore[call-arg]
+        model._restore({name: old[name] for name in ("observation_space", "action_space", "normalization", *_COUNTERS)})
+        model._set_up_with(arrays)
+        model._set_format(None)
+        old.clear()
+        old.update(vars(model))
+
+    def _set_up_with(self, arrays: Mapping[str, np.ndarray]) -> None:
+        vars(self).update(self.policy_class.settings_for(arrays, vars(self)))  # type: ignore[attr-defined]
+        self._setup_model()
+        self.policy.load_arrays(arrays)
+
+    def _set_format(self, observation_format: dict[str, Any] | None) -> None:
+        encoder = self.policy.encoder
+        encoder.set_format(**observation_format or encoder.format_of_version_1() | {"normalization": self.normalization})
 
     def _restore(self, attributes: dict[str, Any]) -> None:
         if not all(isinstance(attributes[name], spaces.Space) for name in ("observation_space", "action_space")):

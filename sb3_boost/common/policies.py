@@ -144,7 +144,8 @@ class ArrayPolicy(BasePolicy):
         :raises RuntimeError: If the arrays are incomplete, malformed, or those of a policy for other spaces.
         """
         try:
-            self.decider, self.needs_masks = self._read_decider(arrays), bool(arrays["needs_masks"])
+            self.decider = self._read_decider(arrays)
+            self.needs_masks = bool(arrays["needs_masks"])
         except KeyError as error:
             raise RuntimeError(f"The parameters do not fit this {type(self).__name__}: {error} is missing.") from error
         except ValueError as error:

@@ -144,9 +144,11 @@ def _enter(
     names = [algos] if isinstance(algos, str) else list(dict.fromkeys(algos))
     if stray := settings.keys() - set(names):
         raise ValueError(f"There are settings for {', '.join(stray)}, but the algorithms are {', '.join(names)}. Correct one.")
-    contenders, skipped = [], {}
+    contenders = []
+    skipped = {}
     for contender in [Contender.configure(name, task, steps, settings.get(name, {})) for name in names]:
-        name, obstacle = contender.name, contender.obstacle(task)
+        name = contender.name
+        obstacle = contender.obstacle(task)
         if obstacle is None:
             contenders.append(contender)
         elif name in settings and Contender.configure(name, task, steps, {}).obstacle(task) is None:

@@ -42,7 +42,10 @@ class Evaluator:
     """
 
     def __init__(self, task: Task, rules: Rules, contender: Contender, training_env: VecEnv):
-        self.task, self.rules, self.contender, self.training_env = task, rules, contender, training_env
+        self.task = task
+        self.rules = rules
+        self.contender = contender
+        self.training_env = training_env
         self._all = self._make_envs(rules.n_eval_episodes)
         self._few = None if rules.screen is None else self._make_envs(SCREEN_EPISODES)
 

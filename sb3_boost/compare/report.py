@@ -46,7 +46,8 @@ class Comparison:
 
     def summary(self, algorithm: str) -> dict[str, str]:
         """The algorithm's row of the table, by heading."""
-        runs, (steps, seconds) = self.runs[algorithm], self.costs(algorithm)
+        runs = self.runs[algorithm]
+        (steps, seconds) = self.costs(algorithm)
         row = {"algorithm": algorithm, "final return": _mean_and_interval([run.returns[-1] for run in runs])}
         if self.rules.threshold is not None:
             row["solved"] = f"{np.isfinite(steps).sum()}/{len(runs)}"

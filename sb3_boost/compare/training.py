@@ -66,7 +66,9 @@ class _Referee(BaseCallback):
 
     def __init__(self, evaluator: Evaluator, rules: Rules, budget: int):
         super().__init__()
-        self.evaluator, self.rules, self.budget = evaluator, rules, budget
+        self.evaluator = evaluator
+        self.rules = rules
+        self.budget = budget
         self.interval = rules.eval_interval or max(budget // N_EVALUATIONS, 1)
         self.curve: list[tuple[int, float, float]] = []
         self.won = False
@@ -109,7 +111,8 @@ def train(task: Task, rules: Rules, contender: Contender, seed: int) -> Run:
             if not referee.won:
                 referee.evaluate(may_screen=False)
             steps, seconds, returns = map(list, zip(*referee.curve, strict=True))
-            size, latency = _parameter_bytes(model.policy), evaluator.predict_seconds(model)
+            size = _parameter_bytes(model.policy)
+            latency = evaluator.predict_seconds(model)
             return Run(contender.name, seed, steps, seconds, returns, env.unwrapped.seconds, size, latency)
 
 

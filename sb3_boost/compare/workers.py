@@ -25,7 +25,8 @@ def spread(function: Callable[..., Result], calls: Sequence[tuple], n_jobs: int 
         backend: Any = "loky"
         n_jobs = min(n_jobs or joblib.cpu_count(only_physical_cores=True), len(calls))
         if dask is not None:
-            backend, n_jobs = _dask_backend(stack.enter_context(_connect(dask))), -1
+            backend = _dask_backend(stack.enter_context(_connect(dask)))
+            n_jobs = -1
         # Batches would hold finished results back.
         parallel = joblib.Parallel(n_jobs, backend, return_as="generator_unordered", batch_size=1)
         yield from stack.enter_context(closing(parallel(joblib.delayed(function)(*call) for call in calls)))

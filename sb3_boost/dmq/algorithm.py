@@ -53,8 +53,8 @@ class DMQ(ExportableAlgorithm):
     :param gamma: The discount: by default 0.99, or 1 with a horizon.
     :param n_steps: For planning, steps per env between plans. By default they grow with the cost of a plan.
     :param n_envs: How many envs to make from an id; 8 by default. Callback frequencies count steps of all of them at once.
-    :param n_eval_episodes: Greedy episodes in one trial of an iterate.
-    :param trial_interval: Iterations between trials. By default they are held as needed; with 0, the last iterate stays.
+    :param n_eval_episodes: Greedy episodes in one evaluation of an iterate.
+    :param trial_interval: Iterations between evaluations, by default as needed. With 0, the last iterate stays.
     :param truncation_is_terminal: For an env that reports its true end as a truncation: do not bootstrap there.
     :param feature_names: A name for each number in the observation.
     :param action_levels: For a Box action space, its grid: the number of evenly spaced values per dimension, or the values.
@@ -117,13 +117,17 @@ class DMQ(ExportableAlgorithm):
             seed=seed,
             unknown=unknown,
         )
-        self.explorer, self.explorer_kwargs, self.n_steps = explorer, explorer_kwargs, n_steps
+        self.explorer = explorer
+        self.explorer_kwargs = explorer_kwargs
+        self.n_steps = n_steps
         self.features = check_features(features)
         self.horizon = None if horizon is None else check_integer("horizon", horizon, 1, MAX_HORIZON)
         if self.horizon is None and self.gamma == 1:
             raise ValueError("gamma=1 needs a horizon, or values have no bound. Pass horizon=..., or a gamma below 1.")
         #: Of the latest exploration: how often the oracle was asked and said True, and whether it has gone quiet.
-        self.n_oracle_calls, self.n_flags, self.exploration_finished = 0, 0, False
+        self.n_oracle_calls = 0
+        self.n_flags = 0
+        self.exploration_finished = False
         #: |Π_h| for each level. Planning has one entry, its number of plans.
         self.policy_set_sizes: list[int] = []
         #: Visits that every state and action within reach is known to have had.
@@ -238,9 +242,12 @@ class DMQ(ExportableAlgorithm):
         # After set_env the data start afresh, and a fit to the first few would undo the policy.
         catch_up = self._n_steps_fitted if explorer.is_level_by_level else min(self._n_steps_fitted, MAX_CATCH_UP)
         if q is not None and (explorer.finished or self._n_steps_gathered >= catch_up):
-            self.policy.decider, self._n_steps_fitted = q, self._n_steps_gathered
-        self.n_oracle_calls, self.n_flags = explorer.n_oracle_calls, explorer.n_flags
-        self.exploration_finished, self.policy_set_sizes = explorer.finished, explorer.policy_set_sizes()
+            self.policy.decider = q
+            self._n_steps_fitted = self._n_steps_gathered
+        self.n_oracle_calls = explorer.n_oracle_calls
+        self.n_flags = explorer.n_flags
+        self.exploration_finished = explorer.finished
+        self.policy_set_sizes = explorer.policy_set_sizes()
         self.min_visits = explorer.min_visits
         self.logger.record("train/min_visits", self.min_visits)
         self.logger.record("train/oracle_calls", self.n_oracle_calls)

@@ -30,7 +30,9 @@ class Snapshots:
 
     def __init__(self, problem: Problem, feature_map: FeatureMap):
         assert problem.horizon is not None
-        self.problem, self.feature_map, self.n_actions = problem, feature_map, problem.actions.n
+        self.problem = problem
+        self.feature_map = feature_map
+        self.n_actions = problem.actions.n
         #: Per level, the rule of its latest fit.
         self.greedy_rules = np.full(problem.horizon, self.n_actions)
         self._weights = np.zeros((1, feature_map.n_features, self.n_actions))
@@ -95,7 +97,9 @@ class Episodes:
     """
 
     def __init__(self, snapshots: Snapshots, policies: list[np.ndarray], n_each: int, levels: range):
-        self.snapshots, self.problem, self.levels = snapshots, snapshots.problem, levels
+        self.snapshots = snapshots
+        self.problem = snapshots.problem
+        self.levels = levels
         n_episodes = len(policies) * n_each
         if n_episodes > self.most(self.problem, len(levels)):
             raise ValueError(
@@ -104,10 +108,12 @@ class Episodes:
             )
         self._rules = np.repeat(policies, n_each, axis=0)
         # An action of -1 says that the episode did not get that far.
-        self._actions, self._rewards = np.full(self._rules.shape, -1), np.zeros(self._rules.shape)
+        self._actions = np.full(self._rules.shape, -1)
+        self._rewards = np.zeros(self._rules.shape)
         self._states = np.zeros((n_episodes, len(levels), self.problem.n_columns))
         self._legal = np.zeros((n_episodes, len(levels), self.problem.actions.n), bool)
-        self._waiting, self._n_complete = list(range(n_episodes)), 0
+        self._waiting = list(range(n_episodes))
+        self._n_complete = 0
         self._playing = np.zeros(0, np.int64)
         self._paused_at: tuple[Collector, int] | None = None
 
@@ -124,7 +130,8 @@ class Episodes:
         """Step until all are complete or the budget is spent. A sub-env with nothing to play acts greedily."""
         if self._paused_at != (collector, collector.clock):  # The env has moved since: episodes in progress are lost.
             lost = self._playing[self._playing != _IDLE]
-            self._actions[lost], self._rewards[lost] = -1, 0
+            self._actions[lost] = -1
+            self._rewards[lost] = 0
             self._waiting.extend(lost.tolist())
             self._playing = np.full(collector.n_envs, _IDLE)
         while collector.remaining > 0 and not self.are_complete:
@@ -132,7 +139,8 @@ class Episodes:
             if self._waiting:
                 for env in np.flatnonzero((collector.episode_steps == 0) & collector.valid)[: len(self._waiting)]:
                     self._playing[env] = self._waiting.pop()
-            levels, legal = self.problem.levels(collector), self.problem.actions.legal(collector.masks)
+            levels = self.problem.levels(collector)
+            legal = self.problem.actions.legal(collector.masks)
             rules = np.where(self._playing == _IDLE, self.snapshots.greedy_rules[levels], self._rules[self._playing, levels])
             actions = self.snapshots.act(rules, collector.features, legal, rng)
             self._record(self.problem.step(collector, actions), levels, legal, actions)
@@ -140,22 +148,28 @@ class Episodes:
 
     def visits(self, level: int) -> tuple[np.ndarray, np.ndarray]:
         """The states that were reached at a level, and what was legal in them."""
-        reached, kept = self._actions[:, level] >= 0, self.levels.index(level)
+        reached = self._actions[:, level] >= 0
+        kept = self.levels.index(level)
         return self._states[reached, kept], self._legal[reached, kept]
 
     def samples(self, level: int, action: int) -> tuple[np.ndarray, np.ndarray]:
         """The states in which an action was taken at a level, and the returns from there on."""
-        taken, rewards = self._actions[:, level] == action, self._rewards[:, level:]
+        taken = self._actions[:, level] == action
+        rewards = self._rewards[:, level:]
         return self._states[taken, self.levels.index(level)], rewards[taken] @ self.problem.gamma ** np.arange(
             rewards.shape[1]
         )
 
     def _record(self, step: Step, levels: np.ndarray, legal: np.ndarray, actions: np.ndarray) -> None:
-        playing, last = self._playing != _IDLE, levels == self._rules.shape[1] - 1
+        playing = self._playing != _IDLE
+        last = levels == self._rules.shape[1] - 1
         where = self._playing[playing], levels[playing]
-        self._actions[where], self._rewards[where] = actions[playing], step.rewards[playing]
+        self._actions[where] = actions[playing]
+        self._rewards[where] = step.rewards[playing]
         if (kept := playing & (levels >= self.levels.start) & (levels < self.levels.stop)).any():
             where = self._playing[kept], levels[kept] - self.levels.start
-            self._states[where], self._legal[where] = step.features[kept], legal[kept]
+            self._states[where] = step.features[kept]
+            self._legal[where] = legal[kept]
         ended = playing & (step.done | last)
-        self._playing[ended], self._n_complete = _IDLE, self._n_complete + int(ended.sum())
+        self._playing[ended] = _IDLE
+        self._n_complete = self._n_complete + int(ended.sum())

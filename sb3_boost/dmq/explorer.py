@@ -70,7 +70,7 @@ class Problem:
 class Explorer(ABC):
     """Gathers data where the oracle says that Q cannot be trusted, and fits Q. Its constructor takes ``explorer_kwargs``."""
 
-    #: Whether it needs a horizon, and whether only its last Q is meant to be good, so that trials would be wasted.
+    #: Whether it needs a horizon, and whether only its last Q is meant to be good, which needs no evaluations.
     is_level_by_level: ClassVar[bool] = False
 
     problem: Problem

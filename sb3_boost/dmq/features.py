@@ -15,16 +15,20 @@ from sb3_boost.linear.sketched_ridge import MAX_EXACT_FEATURES, principal_direct
 #: Most combinations of several categorical columns that get a table.
 MAX_JOINT_CELLS = 4096
 #: Most bumps, and the budget of bumps² x actions x steps that lowers it.
-MAX_BUMPS, BUMP_BUDGET = 160, 2**21
+MAX_BUMPS = 160
+BUMP_BUDGET = 2**21
 MAX_BUMPS_FOR_LOG = 384
 #: The samples of each action and step that a bump takes.
 STEPS_PER_BUMP = 4
 #: States that have come this many times on average get a spike each, if there are at most this many and they fit the budget.
-RECURRING, MAX_SPIKES, SPIKE_BUDGET = 3, 512, 2**22
+RECURRING = 3
+MAX_SPIKES = 512
+SPIKE_BUDGET = 2**22
 #: A transformer such as PCA(100) refuses to fit on a few states, so it waits for this many steps.
 TRANSFORMER_BATCH = 1024
 #: The test for bumps looks at this many actions, the commonest, and at this many columns of the next state.
-TESTED_ACTIONS, TESTED_COLUMNS = 4, 16
+TESTED_ACTIONS = 4
+TESTED_COLUMNS = 16
 
 
 def check_features(features: Any) -> Any:
@@ -64,11 +68,15 @@ class FeatureChooser:
     """
 
     def __init__(self, features: Any, encoder: ObservationEncoder, n_levels: int, n_actions: int):
-        self.features, self.encoder, self.n_levels, self.n_actions = features, encoder, n_levels, n_actions
+        self.features = features
+        self.encoder = encoder
+        self.n_levels = n_levels
+        self.n_actions = n_actions
         #: The steps to take before the first call, if the budget allows.
         self.first_batch = TRANSFORMER_BATCH if _is_unfitted(features) else 0
         self._table = self._make_table()
-        self._needs_bumps, self._size_at_test = False, 0
+        self._needs_bumps = False
+        self._size_at_test = 0
 
     def __call__(self, data: Transitions, rng: np.random.Generator, is_for_log: bool = False) -> FeatureMap:
         """
@@ -130,7 +138,8 @@ class FeatureChooser:
         tested = np.sort(np.argsort(-np.bincount(data.actions), kind="stable")[:TESTED_ACTIONS])
         rows = rng.permutation(np.flatnonzero(np.isin(data.actions, tested)))[:SAMPLE_SIZE]
         rows = np.repeat(rows, np.minimum(data.counts[rows], max(1, SAMPLE_SIZE // len(rows))).astype(np.int64))
-        states, ended = data.states[data.sources[rows]], data.successors[rows] == END
+        states = data.states[data.sources[rows]]
+        ended = data.successors[rows] == END
         following = np.where(ended[:, None], 0, (data.states[data.successors[rows]] - plain.center) / plain.scale)
         columns = rng.permutation(following.shape[1])[:TESTED_COLUMNS]
         rewards = data.rewards[rows] + np.sqrt(data.reward_variances[rows]) * rng.standard_normal(len(rows))

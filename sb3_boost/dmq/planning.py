@@ -18,7 +18,9 @@ from sb3_boost.linear.ridge import Ridge
 #: How many standard deviations from its mean a reward is taken to reach.
 REWARD_TAIL = 4
 #: Fewest and most sweeps of one discounted plan, and the multiplications that decide between them.
-MIN_SWEEPS, MAX_SWEEPS, SWEEP_BUDGET = 30, 300, 2**23
+MIN_SWEEPS = 30
+MAX_SWEEPS = 300
+SWEEP_BUDGET = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,14 +115,17 @@ class _Level:
         optimism: Optimism,
         bounds: tuple[float, np.ndarray],
     ):
-        self.data, self.states, self.bounds = data, states, bounds
+        self.data = data
+        self.states = states
+        self.bounds = bounds
         self.features = features if states.stop - states.start == features.shape[0] else features[states]
         self.rows = slice(*data.sources.searchsorted([states.start, states.stop]))
         self.shape = (states.stop - states.start, data.n_actions)
         self.pairs = (data.sources[self.rows] - states.start) * data.n_actions + data.actions[self.rows]
         self.ridge = regression(self.features, self._sum_per_pair(1.0))
 
-        leverages, legal = self.ridge.leverages(self.features), data.legal[states].copy()
+        leverages = self.ridge.leverages(self.features)
+        legal = data.legal[states].copy()
         self.leverages = leverages.ravel()[self.pairs]
         # Where the mask is not known, the actions that the data vouch for stand in for the legal ones.
         unknown = np.flatnonzero(~legal.any(axis=1))
@@ -129,7 +134,8 @@ class _Level:
 
     def prepare(self, values: np.ndarray, n_bumps: int) -> None:
         """Fit the rewards. They are fitted apart from the next values, so that noise in one does not blur the other."""
-        rewards, self.successors = self.data.rewards[self.rows], self.data.successors[self.rows]
+        rewards = self.data.rewards[self.rows]
+        self.successors = self.data.successors[self.rows]
         self.lowest_reward = rewards.min() if len(rewards) else self.bounds[0]
         sums = self._sum_per_pair(rewards - self.lowest_reward)
         ridge = self._smoothed(rewards[None], self.data.reward_variances[self.rows], n_bumps)
@@ -142,7 +148,8 @@ class _Level:
         # Shrinking towards the lowest target keeps the greedy policy off actions that it knows nothing about.
         lowest = np.array([column.min() if len(column) else 0.0 for column in following])
         sums = np.stack([self._sum_per_pair(column) for column in following - lowest[:, None]], axis=2)
-        self.weights, self.intercepts = self.reward_weights + self.value_ridge.solve(sums), self.lowest_reward + lowest
+        self.weights = self.reward_weights + self.value_ridge.solve(sums)
+        self.intercepts = self.lowest_reward + lowest
         self.targets = self.data.rewards[self.rows] + following[0]
         self.fitted = (self.features @ self.weights.reshape(len(self.weights), -1)).reshape(*self.shape, 2)
         values[self.states] = self._best(self.fitted, self.intercepts)

@@ -50,7 +50,8 @@ class LinearQPolicy(ArrayPolicy):
         action_levels = default_levels(action_space) if action_levels is None else action_levels
         super().__init__(observation_space, action_space, feature_names, action_levels)
         self.actions = JointActions(self.heads)
-        self.horizon, self.features = horizon, features
+        self.horizon = horizon
+        self.features = features
         n_levels = horizon or 1
         check_weight_count(n_levels, self.encoder.n_features if features is None else 1, self.actions.n)
         one_cell = Table(np.zeros(self.encoder.n_features, np.int64))
@@ -89,7 +90,8 @@ class LinearQPolicy(ArrayPolicy):
         return self.actions.choices[draw_best(values, values > -np.inf, self.rng)], state
 
     def _read_decider(self, arrays: Mapping[str, np.ndarray]) -> LinearQ | GeneralQ:
-        feature_map, n_levels = self._read_feature_map(arrays), self.horizon or 1
+        feature_map = self._read_feature_map(arrays)
+        n_levels = self.horizon or 1
         weights = checked_array(arrays, "weights", np.float64, n_levels, feature_map.n_features, self.actions.n)
         linear = LinearQ(self.actions, feature_map, weights, checked_array(arrays, "intercepts", np.float64, n_levels))
         if "functions" not in arrays:

@@ -35,11 +35,13 @@ def weights_by_name(policy: LinearQPolicy, normalization: Normalization | None, 
     q = _linear_q(policy)
     encoder = policy.encoder
     level = min(check_integer("step", step or 0, 0), len(q.weights) - 1)
-    names, weights = policy.weight_names(), q.weights[level].copy()
+    names = policy.weight_names()
+    weights = q.weights[level].copy()
     constant = np.full(q.actions.n, q.intercepts[level])
     if isinstance(basis := q.feature_map, Basis):
         # Training sees standardised columns. A reader wants the change in Q per unit of the env's own.
-        units, columns = Units(encoder.fields, normalization), slice(encoder.n_features)
+        units = Units(encoder.fields, normalization)
+        columns = slice(encoder.n_features)
         weights[columns] /= (basis.scale * units.std)[:, None]
         constant -= (units.restore(basis.center) + encoder.starts) @ weights[columns]
         weights[encoder.n_features] *= basis.constant

@@ -16,7 +16,8 @@ from sb3_boost.linear.matrices import Matrix, mean_square_norm
 from sb3_boost.linear.oracle import FunctionClass, LinearClass
 
 #: Random steps that the features are chosen on, and at most how many horizons those may take.
-WARM_UP_STEPS, WARM_UP_EPISODES = 2048, 256
+WARM_UP_STEPS = 2048
+WARM_UP_EPISODES = 256
 #: Most greedy episodes that a regression holds once exploring is over.
 MAX_REFINING_EPISODES = 1024
 
@@ -96,7 +97,8 @@ class RecursiveExplorer(Explorer):
             self._run_until_episodes_are_needed()
         except BaseException:
             # A generator that raised cannot resume. The policy sets stay, so starting over loses little.
-            self._calls, self._awaited = [self._refine() if self.finished else self._algorithm_1()], None
+            self._calls = [self._refine() if self.finished else self._algorithm_1()]
+            self._awaited = None
             raise
         return self._snapshots.latest()
 
@@ -154,14 +156,17 @@ class RecursiveExplorer(Explorer):
         """Algorithm 3, line 5, against the data of each action that is legal in some of the states."""
         if not len(states):
             return False
-        feature_map, n_policies = self._snapshots.feature_map, len(self.policy_sets[level])
-        new, settings = feature_map(states), (1 / n_policies, self.tolerance, self.oracle_penalty * self._norm / n_policies)
+        feature_map = self._snapshots.feature_map
+        n_policies = len(self.policy_sets[level])
+        new = feature_map(states)
+        settings = (1 / n_policies, self.tolerance, self.oracle_penalty * self._norm / n_policies)
         flagged = any(
             self.function_class.check(self._features_of(level, action), new if rows.all() else new[rows], *settings).flagged
             for action, rows in enumerate(legal.T)
             if rows.any()
         )
-        self.n_oracle_calls, self.n_flags = self.n_oracle_calls + 1, self.n_flags + flagged
+        self.n_oracle_calls = self.n_oracle_calls + 1
+        self.n_flags = self.n_flags + flagged
         return flagged
 
     def _features_of(self, level: int, action: int) -> Matrix:
@@ -169,7 +174,8 @@ class RecursiveExplorer(Explorer):
 
     def _regress(self, level: int, samples: dict[tuple[int, int], _Samples]) -> None:
         """Equation 2 for every action, shrunk towards the lowest return so that an untried action is not preferred."""
-        feature_map, data = self._snapshots.feature_map, [samples[level, action] for action in range(self.problem.actions.n)]
+        feature_map = self._snapshots.feature_map
+        data = [samples[level, action] for action in range(self.problem.actions.n)]
         lowest = min((returns.min() for _, returns in data if len(returns)), default=0.0)
         penalty = self.ridge_penalty * self._norm
         fits = [

@@ -27,11 +27,14 @@ class Transitions:
     """
 
     def __init__(self, capacity: int, n_columns: int, n_actions: int):
-        self.capacity, self.n_actions = capacity, n_actions
+        self.capacity = capacity
+        self.n_actions = n_actions
         self.max_states = MAX_NUMBERS // (n_columns + 4 * n_actions)
         #: Per state. A row of ``legal`` is all False where the mask is not known.
-        self.states, self.legal = np.zeros((0, n_columns)), np.zeros((0, n_actions), bool)
-        self.levels, self._keys = np.zeros(0, np.int64), np.zeros(0, np.uint64)
+        self.states = np.zeros((0, n_columns))
+        self.legal = np.zeros((0, n_actions), bool)
+        self.levels = np.zeros(0, np.int64)
+        self._keys = np.zeros(0, np.uint64)
         #: Per transition: indices of states and actions, how often it was taken, and its reward's mean and variance.
         self.sources, self.actions, self.successors = np.zeros((3, 0), np.int64)
         self.counts, self.rewards, self.reward_variances = np.zeros((3, 0))
@@ -69,8 +72,10 @@ class Transitions:
         )
         known = self.sources, self.actions, self.successors, self.rewards
         sources, actions, successors, rewards = (np.concatenate(parts) for parts in zip(known, *self._new_steps, strict=True))
-        counts, variances = np.ones(len(rewards)), np.zeros(len(rewards))
-        counts[: len(self)], variances[: len(self)] = self.counts, self.reward_variances
+        counts = np.ones(len(rewards))
+        variances = np.zeros(len(rewards))
+        counts[: len(self)] = self.counts
+        variances[: len(self)] = self.reward_variances
 
         codes = (sources * self.n_actions + actions) * (len(self.states) + 1) + successors + 1
         _, first, group = np.unique(codes, return_index=True, return_inverse=True)
@@ -78,8 +83,13 @@ class Transitions:
         # Measured from the first of the group, so that equal rewards have a variance of exactly 0.
         means = rewards[first] + np.bincount(group, counts * (rewards - rewards[first][group])) / totals
         self.reward_variances = np.bincount(group, counts * (variances + (rewards - means[group]) ** 2)) / totals
-        self.sources, self.actions, self.successors = sources[first], actions[first], successors[first]
-        self.counts, self.rewards, self._new_states, self._new_steps = totals, means, [], []
+        self.sources = sources[first]
+        self.actions = actions[first]
+        self.successors = successors[first]
+        self.counts = totals
+        self.rewards = means
+        self._new_states = []
+        self._new_steps = []
         self._tidy()
 
     def shrink(self, priorities: np.ndarray, rng: np.random.Generator) -> None:
@@ -167,19 +177,22 @@ class Transitions:
         renumbered[used] = np.arange(len(used))
         kept = kept[np.argsort(renumbered[self.sources[kept]], kind="stable")]
 
-        self.states, self.legal, self.levels, self._keys = (
-            self.states[used],
-            self.legal[used],
-            self.levels[used],
-            self._keys[used],
-        )
-        self.sources, self.successors = renumbered[self.sources[kept]], renumbered[self.successors[kept]]
-        self.actions, self.counts = self.actions[kept], self.counts[kept]
-        self.rewards, self.reward_variances = self.rewards[kept], self.reward_variances[kept]
+        self.states = self.states[used]
+        self.legal = self.legal[used]
+        self.levels = self.levels[used]
+        self._keys = self._keys[used]
+        self.sources = renumbered[self.sources[kept]]
+        self.successors = renumbered[self.successors[kept]]
+        self.actions = self.actions[kept]
+        self.counts = self.counts[kept]
+        self.rewards = self.rewards[kept]
+        self.reward_variances = self.reward_variances[kept]
         self._index_of = dict(zip(self._keys.tolist(), range(len(used)), strict=True))
 
     def _intern(self, states: np.ndarray, legal: np.ndarray, levels: np.ndarray, keep: np.ndarray) -> np.ndarray:
-        keys, index_of, new = fingerprints(states, legal, levels), self._index_of, []
+        keys = fingerprints(states, legal, levels)
+        index_of = self._index_of
+        new = []
         indices = [END] * len(keys)
         for row, (key, wanted) in enumerate(zip(keys.tolist(), keep.tolist(), strict=True)):
             if wanted:
@@ -198,7 +211,8 @@ def thin(counts: np.ndarray, priorities: np.ndarray, n_kept: int, rng: np.random
     # Give each step a uniform draw and keep it if that is below its probability. A transition survives by its least draw.
     least = -np.expm1(np.log1p(-rng.random(len(counts))) / counts)
     order = np.argpartition(least / priorities, n_kept)
-    kept, first_lost = order[:n_kept], order[n_kept]
+    kept = order[:n_kept]
+    first_lost = order[n_kept]
     probabilities = least[first_lost] / priorities[first_lost] * priorities[kept]
     thinned = np.zeros(len(counts))
     thinned[kept] = 1 + rng.binomial(

@@ -13,7 +13,8 @@ BAD = 2
 #: What going wrong pays, half of the time.
 CONSOLATION = 0.1
 #: The coordinates of pure noise in an observation, and their largest size.
-N_DISTRACTORS, NOISE = 2, 0.5
+N_DISTRACTORS = 2
+NOISE = 0.5
 
 
 class CombinationLock(gym.Env):
@@ -34,9 +35,11 @@ class CombinationLock(gym.Env):
     optimal_value = 1.0
 
     def __init__(self, length: int = 8, n_actions: int = 4, two_codes: bool = False, layout_seed: int = 0):
-        self.length, n_actions = check_integer("length", length, 1, 1000), check_integer("n_actions", n_actions, 2)
+        self.length = check_integer("length", length, 1, 1000)
+        n_actions = check_integer("n_actions", n_actions, 2)
         size = 3 * self.length + N_DISTRACTORS
-        self.observation_space, self.action_space = spaces.Box(-2, 2, (size,), np.float32), spaces.Discrete(n_actions)
+        self.observation_space = spaces.Box(-2, 2, (size,), np.float32)
+        self.action_space = spaces.Discrete(n_actions)
         rng = np.random.default_rng(check_integer("layout_seed", layout_seed, 0))
         #: The right action, per step and good state.
         self.code = rng.integers(n_actions, size=(self.length, 2))[:, [0, int(check_flag("two_codes", two_codes))]]
@@ -45,7 +48,8 @@ class CombinationLock(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self.level, self.state = 0, int(self.np_random.random() < 0.5)
+        self.level = 0
+        self.state = int(self.np_random.random() < 0.5)
         return self._observe(), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
@@ -53,9 +57,11 @@ class CombinationLock(gym.Env):
         if self.state != BAD:
             coin = int(self.np_random.random() < 0.5)
             if int(action) == self.code[self.level, self.state]:
-                self.state, reward = coin, float(self.level == self.length - 1)
+                self.state = coin
+                reward = float(self.level == self.length - 1)
             else:
-                self.state, reward = BAD, CONSOLATION * coin
+                self.state = BAD
+                reward = CONSOLATION * coin
         self.level += 1
         return self._observe(), reward, self.level == self.length, False, {}
 

@@ -25,7 +25,8 @@ class DeepSea(gym.Env):
     """
 
     def __init__(self, size: int = 10, stochastic: bool = False, layout_seed: int = 0):
-        self.size, self.stochastic = check_integer("size", size, 1, 1000), check_flag("stochastic", stochastic)
+        self.size = check_integer("size", size, 1, 1000)
+        self.stochastic = check_flag("stochastic", stochastic)
         self.observation_space = spaces.Box(0, 1, (self.size, self.size), np.float32)
         self.action_space = spaces.Discrete(2)
         #: The action that means right, per row and column.
@@ -45,7 +46,8 @@ class DeepSea(gym.Env):
         return self._observe(), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        last, reward = self.size - 1, 0.0
+        last = self.size - 1
+        reward = 0.0
         if self.stochastic and self.row == last and self.column in (0, last):
             reward += self.np_random.standard_normal()
         if int(action) == self.right[self.row, self.column]:

@@ -41,8 +41,10 @@ class FiniteMDP:
         table: Any = (gym.make(env) if isinstance(env, str) else env).unwrapped
         if not hasattr(table, "P"):
             raise ValueError(f"{table} has no transition table P. Build the FiniteMDP from arrays.")
-        n_states, n_actions = table.observation_space.n, table.action_space.n
-        transitions, rewards = np.zeros((n_states, n_actions, n_states)), np.zeros((n_states, n_actions))
+        n_states = table.observation_space.n
+        n_actions = table.action_space.n
+        transitions = np.zeros((n_states, n_actions, n_states))
+        rewards = np.zeros((n_states, n_actions))
         for state, action in np.ndindex(n_states, n_actions):
             for probability, following, reward, terminated in table.P[state][action]:
                 rewards[state, action] += probability * reward
@@ -111,7 +113,8 @@ class FiniteMDPEnv(gym.Env):
     """
 
     def __init__(self, mdp: FiniteMDP, observations: ArrayLike | None = None):
-        self.mdp, self.state = mdp, 0
+        self.mdp = mdp
+        self.state = 0
         self.observations = None if observations is None else np.array(observations, np.float32)
         self.action_space = spaces.Discrete(mdp.n_actions)
         if self.observations is None:

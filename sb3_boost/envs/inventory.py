@@ -10,8 +10,13 @@ from scipy.stats import poisson
 
 from sb3_boost.envs.finite_mdp import FiniteMDP
 
-CAPACITY, LARGEST_ORDER, N_DAYS = 12, 8, 56
-PRICE, UNIT_COST, DELIVERY_COST, HOLDING_COST = 4.0, 2.0, 3.0, 0.3
+CAPACITY = 12
+LARGEST_ORDER = 8
+N_DAYS = 56
+PRICE = 4.0
+UNIT_COST = 2.0
+DELIVERY_COST = 3.0
+HOLDING_COST = 0.3
 #: The mean of the Poisson demand, Monday to Sunday.
 MEAN_DEMAND = np.array([1.0, 1.0, 1.0, 2.0, 4.0, 6.0, 3.0])
 #: Nothing can be ordered on these days.
@@ -63,7 +68,8 @@ class Inventory(gym.Env):
     def mdp() -> FiniteMDP:
         """The same problem as arrays. An episode is ``N_DAYS`` steps of it."""
         shape = (CAPACITY + 1, 7, LARGEST_ORDER + 1)
-        transitions, rewards = np.zeros((*shape, CAPACITY + 1, 7)), np.zeros(shape)
+        transitions = np.zeros((*shape, CAPACITY + 1, 7))
+        rewards = np.zeros(shape)
         legal = np.array([_legal(stock, weekday) for stock, weekday in np.ndindex(shape[:2])])
         chances = poisson.pmf(np.arange(CAPACITY + 1), MEAN_DEMAND[:, None])
         chances[:, -1] += 1 - chances.sum(axis=1)  # Any larger demand empties the shelf too.

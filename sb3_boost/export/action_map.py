@@ -142,11 +142,13 @@ def _hatch(action_map: ActionMap, is_overruled: np.ndarray, ax: "Axes") -> None:
 
 def _ranges(encoder: ObservationEncoder) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Per column, its bounds and whether it holds whole numbers."""
-    low, is_whole = encoder.starts.astype(np.float64), np.ones(encoder.n_features, bool)
+    low = encoder.starts.astype(np.float64)
+    is_whole = np.ones(encoder.n_features, bool)
     high = low + encoder.n_categories - 1
     for _, space, columns in encoder.fields:
         if isinstance(space, spaces.Box):
-            low[columns], high[columns] = space.low.ravel(), space.high.ravel()
+            low[columns] = space.low.ravel()
+            high[columns] = space.high.ravel()
             is_whole[columns] = not np.issubdtype(space.dtype, np.floating)
     return low, high, is_whole
 

@@ -29,7 +29,8 @@ class ExportableAlgorithm(ArrayAlgorithm):
         """The policy's arrays. Raises ValueError, naming the part, if Python code takes part in a decision."""
 
     def _program(self) -> Program:
-        policy, built_in = self.policy, self.policy_aliases["MlpPolicy"]
+        policy = self.policy
+        built_in = self.policy_aliases["MlpPolicy"]
         if changed := [name for name in _DECIDING if getattr(type(policy), name) is not getattr(built_in, name)]:
             raise ValueError(
                 f"{type(policy).__name__} overrides {', '.join(changed)}, which is Python code that takes part in decisions. "

@@ -61,7 +61,8 @@ def explain(program: Program, features: np.ndarray, action_names: Sequence[str] 
     names = level_names(program.heads, action_names)
     means, covers = _node_means(forest, rule.scores())
     values = np.zeros((*features.shape, len(names)))
-    is_leaf, by_category = forest.is_leaf, np.flatnonzero(forest.nodes["subset"] >= 0)
+    is_leaf = forest.is_leaf
+    by_category = np.flatnonzero(forest.nodes["subset"] >= 0)
     spans = [slice(*span) for span in itertools.pairwise(forest.offsets) if span[1] - span[0] > 1]
 
     # shap has no split into sets. TreeSHAP asks only which way a row goes, so for rows that agree on that,
@@ -114,7 +115,8 @@ def _node_means(forest: Forest, scores: np.ndarray) -> tuple[np.ndarray, np.ndar
     splits = np.flatnonzero(~forest.is_leaf)
     left = forest.nodes["left"][splits]
     for _ in range(forest.depth):  # Each pass makes one more level right.
-        sums[splits], covers[splits] = sums[left] + sums[left + 1], covers[left] + covers[left + 1]
+        sums[splits] = sums[left] + sums[left + 1]
+        covers[splits] = covers[left] + covers[left + 1]
     return sums / covers[:, None], covers
 
 

@@ -114,7 +114,8 @@ def _batch_of(name: str, dtype: Any, shape: tuple[int, ...]) -> Any:
 
 def _read_observation(op: Graph, program: Program) -> tuple[str, str]:
     """The features, with 0 for a value that ``predict`` would refuse, and which rows have no such value."""
-    encoder, blocks = program.encoder, []
+    encoder = program.encoder
+    blocks = []
     for (key, space, _), dtype, shape in zip(encoder.fields, encoder.dtypes, encoder.env_shapes, strict=True):
         # A wrapper may return fractions in a space of integers.
         has_fractions = dtype is not None and dtype.kind == "f" and not np.issubdtype(space.dtype, np.floating)
@@ -127,13 +128,15 @@ def _read_observation(op: Graph, program: Program) -> tuple[str, str]:
         x = op("Gather", x, encoder.env_positions, axis=1)
     x = op("Sub", x, encoder.starts.astype(np.float64))
     # Categories arrive as integers, so only their range is in doubt.
-    above, below = np.where(encoder.n_categories, -1, -np.inf), np.where(encoder.n_categories, encoder.n_categories, np.inf)
+    above = np.where(encoder.n_categories, -1, -np.inf)
+    below = np.where(encoder.n_categories, encoder.n_categories, np.inf)
     in_range = op("And", op("Greater", x, above), op("Less", x, below))
     return op("Where", in_range, x, 0.0), op.all(in_range, 1)
 
 
 def _read_masks(op: Graph, program: Program, x: str) -> str:
-    n_levels, columns = program.heads.n_levels, program.encoder.mask_columns
+    n_levels = program.heads.n_levels
+    columns = program.encoder.mask_columns
     legal = op.input("action_masks", bool, (n_levels,)) if program.takes_masks else _per_row(op, x, np.ones(n_levels, bool))
     if columns is None:
         return legal
@@ -181,7 +184,8 @@ def _mix(op: Graph, scores: str, legal: str, weights: np.ndarray, head_size: int
         return op("Squeeze", scores, [1])
     legal = above = op("And", op("Unsqueeze", legal, [1]), np.ones((len(weights), 1, 1), bool))
     for _ in range(head_size):  # Michelot's method. Once it has settled, another pass changes nothing.
-        total, count = op("ReduceSum", op("Where", above, scores, 0.0), [3]), op("ReduceSum", op.real(above), [3])
+        total = op("ReduceSum", op("Where", above, scores, 0.0), [3])
+        count = op("ReduceSum", op.real(above), [3])
         water = op("Div", op("Sub", total, 1.0), count)
         above = op("And", legal, op("Greater", scores, water))
     return op.sum_in_order(op("Where", above, op("Mul", weights[:, None, None], op("Sub", scores, water)), 0.0), 1)
@@ -197,7 +201,8 @@ def _q_values(op: Graph, program: Program, rule: LinearRule, x: str) -> str:
     else:
         terms = op("Unsqueeze", _basis(op, rule.feature_map, _normalize(op, program, x)), [2])
         sums = op.sum_in_order(op("Mul", terms, op("Gather", rule.weights, stage)), 1)
-    values, lowest = op("Add", sums, op("Gather", rule.intercepts[:, None], stage)), np.finfo(np.float64).min
+    values = op("Add", sums, op("Gather", rule.intercepts[:, None], stage))
+    lowest = np.finfo(np.float64).min
     return op("Where", op("Greater", values, lowest), values, lowest)  # An overflow leaves the action legal.
 
 

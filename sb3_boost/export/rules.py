@@ -155,7 +155,8 @@ def _lines(outline: Question | Answer, indent: str) -> Iterator[str]:
     while isinstance(outline, Question):
         yield f"{indent}{keyword} {outline.text}:"
         yield from _lines(outline.yes, indent + "    ")
-        outline, keyword = outline.no, "elif"
+        outline = outline.no
+        keyword = "elif"
     if keyword == "if":
         yield indent + outline.text
     else:

@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 #: Most leaves that a picture holds.
 MAX_LEAVES = 64
 # Inches per character and per row, at the font size used.
-_CHARACTER, _ROW, _FONT_SIZE = 0.085, 0.42, 10
+_CHARACTER = 0.085
+_ROW = 0.42
+_FONT_SIZE = 10
 
 
 def plot_tree(reader: Reader, tree: int, ax: "Axes | None") -> "Axes":
@@ -23,7 +25,8 @@ def plot_tree(reader: Reader, tree: int, ax: "Axes | None") -> "Axes":
         if isinstance(outline, Answer):
             row = float(sum(isinstance(box, Answer) for box, _, _ in boxes))
         else:
-            yes, no = place(outline.yes, depth + 1), place(outline.no, depth + 1)
+            yes = place(outline.yes, depth + 1)
+            no = place(outline.no, depth + 1)
             row = (yes + no) / 2
             edges.extend([(depth, row, yes, "yes"), (depth, row, no, "no")])
         boxes.append((outline, depth, row))

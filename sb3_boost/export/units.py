@@ -32,7 +32,8 @@ class Units(Scaler):
         for _ in range(64):
             middle = (low >> 1) + (high >> 1) + (low & high & 1)
             fits = self.normalize(_nth_float(middle), columns) <= limits
-            low, high = np.where(fits, middle, low), np.where(fits, high, middle)
+            low = np.where(fits, middle, low)
+            high = np.where(fits, high, middle)
         return _nth_float(low)
 
 

@@ -14,14 +14,16 @@ MAX_INDICATED_CATEGORIES = 32
 #: Most states that bumps are placed among.
 SAMPLE_SIZE = 4096
 #: A bump's width, in distances from a center to its nearest neighbour.
-WIDTH, SPIKE_WIDTH = 3.5, 0.2
+WIDTH = 3.5
+SPIKE_WIDTH = 0.2
 #: Bumps are needed if they cut a held-out squared error to this share of what it is without them.
 NEEDED_GAIN = 0.8
 
 
 def linear_basis(states: np.ndarray, n_categories: np.ndarray) -> Basis:
     """The columns at a common scale, a constant and the categories that occur; or just the columns, if they are one-hot."""
-    low, high = states.min(axis=0), states.max(axis=0)
+    low = states.min(axis=0)
+    high = states.max(axis=0)
     varies = high > low
     rows, columns = np.divmod(np.flatnonzero(states != low), states.shape[1])
     if np.array_equal(rows, np.arange(len(states))) and np.all(states[rows, columns] == high[columns]):
@@ -39,7 +41,8 @@ def with_bumps(basis: Basis, states: np.ndarray, n_bumps: int, rng: np.random.Ge
     """Add up to ``n_bumps`` bumps, centred on states that are spread out by k-means++ seeding."""
     points = (states[rng.permutation(len(states))[:SAMPLE_SIZE]] - basis.center) / basis.scale
     norms = np.vecdot(points, points)
-    chosen, nearest = [0], np.full(len(points), np.inf)
+    chosen = [0]
+    nearest = np.full(len(points), np.inf)
     while len(chosen) < n_bumps:
         nearest = np.minimum(nearest, norms - 2 * (points @ points[chosen[-1]]) + norms[chosen[-1]])
         cumulative = np.cumsum(np.where(nearest > 1e-9, nearest, 0))
@@ -60,7 +63,8 @@ def with_spikes(basis: Basis, states: np.ndarray) -> Basis:
 
 def predicts_better(richer: Basis, plain: Basis, states: np.ndarray, actions: np.ndarray, targets: np.ndarray) -> bool:
     """Whether, with a regression per action, ``richer`` has a clearly lower leave-one-out error on some column of targets."""
-    rows, errors = np.arange(len(states)), []
+    rows = np.arange(len(states))
+    errors = []
     counts = np.zeros((len(states), actions.max() + 1))
     counts[rows, actions] = 1
     targets = targets - targets.mean(axis=0)

@@ -167,7 +167,8 @@ class UserFeatures:
         return self.n_outputs + self.adds_constant
 
     def __call__(self, states: np.ndarray) -> Matrix:
-        features, ones = _apply(self.source, states, self.n_outputs), np.ones((len(states), 1))
+        features = _apply(self.source, states, self.n_outputs)
+        ones = np.ones((len(states), 1))
         if not self.adds_constant:
             return features
         return np.hstack([features, ones]) if isinstance(features, np.ndarray) else sparse.hstack([features, ones], "csr")

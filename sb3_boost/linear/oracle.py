@@ -35,14 +35,16 @@ def check_shift(seen: Any, new: Any, agreement: float = 1.0, tolerance: float = 
     :param tolerance: ε₂. The verdict is True if v reaches it.
     :param penalty: The weight of the regulariser Λ. The default suits features of norm about 1.
     """
-    seen, new = _as_matrix("seen", seen), _as_matrix("new", new)
+    seen = _as_matrix("seen", seen)
+    new = _as_matrix("new", new)
     if seen.shape[1] != new.shape[1]:
         raise ValueError(f"seen has {seen.shape[1]} features and new has {new.shape[1]}. Give both the same columns.")
     for name, number in {"agreement": agreement, "tolerance": tolerance, "penalty": penalty}.items():
         if not 0 < number < math.inf:
             raise ValueError(f"{name} must be a positive number, not {number!r}.")
 
-    value, direction = 0.0, np.zeros(seen.shape[1])
+    value = 0.0
+    direction = np.zeros(seen.shape[1])
     if len(in_new := occurring_columns(new)):
         # A feature that is in neither set only adds to the penalty, so its weight is 0.
         columns = np.union1d(occurring_columns(seen), in_new)
@@ -51,7 +53,8 @@ def check_shift(seen: Any, new: Any, agreement: float = 1.0, tolerance: float = 
         first[np.diag_indices(size)] += max(penalty, 1e-14 * np.trace(first))
         # Section 6: v = ε₁ λ_max(M₁^-½ M₂ M₁^-½). SciPy scales the eigenvector so that θᵀM₁θ = 1.
         values, vectors = linalg.eigh(second, first, driver="gvd", check_finite=False)
-        value, direction[columns] = agreement * float(values[-1]), math.sqrt(agreement) * vectors[:, -1]
+        value = agreement * float(values[-1])
+        direction[columns] = math.sqrt(agreement) * vectors[:, -1]
     return Verdict(seen.shape[0] == 0 or value >= tolerance, value, direction)
 
 

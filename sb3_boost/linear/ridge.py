@@ -9,7 +9,8 @@ from scipy import linalg, sparse
 from sb3_boost.linear.matrices import Matrix, dense_columns, has_disjoint_columns, occurring_columns, weighted_sums
 
 #: Most numbers in the covariances of all actions and steps, and most features in one, unless they are diagonal.
-MAX_COVARIANCE_ENTRIES, MAX_DENSE_FEATURES = 2**26, 4096
+MAX_COVARIANCE_ENTRIES = 2**26
+MAX_DENSE_FEATURES = 4096
 #: The factors by which smoothing may raise a penalty.
 PENALTY_FACTORS = 10.0 ** np.arange(8)
 
@@ -83,12 +84,16 @@ class DenseRidge(Ridge):
     """With a full covariance of the features that occur."""
 
     def __init__(self, features: Matrix, counts: np.ndarray, penalty: float, n_alike: int):
-        self._n_features, self._columns, self._penalty = features.shape[1], occurring_columns(features), penalty
+        self._n_features = features.shape[1]
+        self._columns = occurring_columns(features)
+        self._penalty = penalty
         self._absent = np.setdiff1d(np.arange(self._n_features), self._columns)
-        size, n_actions = len(self._columns), counts.shape[1]
+        size = len(self._columns)
+        n_actions = counts.shape[1]
         check_covariance_size(size, n_alike * n_actions)
         self._features = dense_columns(features, self._columns)
-        self._n_samples, self._covariances = counts.sum(), np.empty((n_actions, size, size))
+        self._n_samples = counts.sum()
+        self._covariances = np.empty((n_actions, size, size))
         for action, covariance in enumerate(self._covariances):
             rows = np.flatnonzero(counts[:, action])
             weighted = self._features[rows] * np.sqrt(counts[rows, action, None])
@@ -99,8 +104,10 @@ class DenseRidge(Ridge):
         self._roots_by_target = self._roots[:, None]
 
     def smoothed(self, sums: np.ndarray, squares: np.ndarray, first_column: int) -> Ridge:
-        moments, raised = self._moments(sums), self._columns >= first_column
-        least, best = np.full(len(squares), np.inf), np.empty((len(squares), *self._roots.shape))
+        moments = self._moments(sums)
+        raised = self._columns >= first_column
+        least = np.full(len(squares), np.inf)
+        best = np.empty((len(squares), *self._roots.shape))
         for factor in PENALTY_FACTORS:
             lower = np.linalg.cholesky(self._covariances + np.diag(raised * (factor - 1) * self._penalty))
             whitened = [
@@ -113,7 +120,8 @@ class DenseRidge(Ridge):
             scores = self._n_samples * np.log(unexplained) + complexity
             if not (better := scores < least).any():
                 break
-            least[better], best[better] = scores[better], lower
+            least[better] = scores[better]
+            best[better] = lower
         ridge = copy.copy(self)
         ridge._roots_by_target = np.stack([_inverted(lower) for lower in best], axis=1)
         return ridge

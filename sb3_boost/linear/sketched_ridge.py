@@ -11,7 +11,9 @@ MAX_EXACT_FEATURES = 256
 RANK = 64
 #: Conjugate gradients end when the residual has fallen to this share of the right-hand side, or after so many steps.
 #: A solve that starts from the last one takes fewer: in value iteration, the sweeps that follow finish its work.
-TOLERANCE, FIRST_STEPS, LATER_STEPS = 1e-3, 16, 1
+TOLERANCE = 1e-3
+FIRST_STEPS = 16
+LATER_STEPS = 1
 
 
 def principal_directions(features: np.ndarray) -> np.ndarray:
@@ -31,7 +33,9 @@ class SketchedRidge(Ridge):
     """
 
     def __init__(self, features: np.ndarray, counts: np.ndarray, penalty: float, n_alike: int = 1):
-        self._features, self._counts, self._penalty = features, counts, penalty
+        self._features = features
+        self._counts = counts
+        self._penalty = penalty
         self._directions = principal_directions(features) if len(features) else np.eye(features.shape[1], 1)
         leading, rest = self._split(features)
         self._leading = DenseRidge(leading, counts, penalty, n_alike)
@@ -45,21 +49,27 @@ class SketchedRidge(Ridge):
         return self._leading.leverages(leading) + rest[:, None] / self._rest
 
     def solve(self, sums: np.ndarray) -> np.ndarray:
-        moments, n_steps = np.tensordot(self._features, sums, (0, 0)), LATER_STEPS
+        moments = np.tensordot(self._features, sums, (0, 0))
+        n_steps = LATER_STEPS
         if self._weights.shape != moments.shape:
-            self._weights, self._reached, n_steps = np.zeros(moments.shape), np.zeros(moments.shape), FIRST_STEPS
-        direction, last_size = np.zeros(moments.shape), np.inf
+            self._weights = np.zeros(moments.shape)
+            self._reached = np.zeros(moments.shape)
+            n_steps = FIRST_STEPS
+        direction = np.zeros(moments.shape)
+        last_size = np.inf
         for _ in range(n_steps):
             residual = moments - self._reached
             if np.all(_dot(residual, residual) <= TOLERANCE**2 * _dot(moments, moments)):
                 break
             suggested = self._precondition(residual)
             size = _dot(residual, suggested) + 1e-300
-            direction, last_size = suggested + size / last_size * direction, size
+            direction = suggested + size / last_size * direction
+            last_size = size
             at_data = self._counts[:, :, None] * np.tensordot(self._features, direction, 1)
             reached = np.tensordot(self._features, at_data, (0, 0)) + self._penalty * direction
             step = _dot(residual, direction) / (_dot(direction, reached) + 1e-300)
-            self._weights, self._reached = self._weights + step * direction, self._reached + step * reached
+            self._weights = self._weights + step * direction
+            self._reached = self._reached + step * reached
         return self._weights
 
     def _split(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -57,15 +57,18 @@ def bin_features(features: np.ndarray, n_categories: np.ndarray, max_bins: int, 
 
 @kernel
 def _find_edges(ordered: np.ndarray, shift: float, edges: np.ndarray, n_bins: np.ndarray) -> None:
-    n_rows, max_edges = ordered.shape[1], edges.shape[1]
+    n_rows = ordered.shape[1]
+    max_edges = edges.shape[1]
     for column in range(len(ordered)):
         values = ordered[column]
         n_gaps = 0
         for row in range(1, n_rows):
             n_gaps += values[row] > values[row - 1]
-        found, due = 0, shift
+        found = 0
+        due = shift
         for row in range(1, n_rows):
-            low, high = values[row - 1], values[row]
+            low = values[row - 1]
+            high = values[row]
             position = row * max_edges / n_rows
             if high > low and found < max_edges and (n_gaps <= max_edges or position >= due):
                 middle = low / 2 + high / 2

@@ -14,9 +14,11 @@ def interval_tree(feature: int, edges: np.ndarray, n_outputs: int) -> tuple[Fore
 
     :return: The tree, and for each node the first interval that it covers.
     """
-    spans, nodes = [(0, len(edges) + 1)], []
+    spans = [(0, len(edges) + 1)]
+    nodes = []
     for index, (first, stop) in enumerate(spans):
-        middle, cover = (first + stop) // 2, (stop - first) / (len(edges) + 1)
+        middle = (first + stop) // 2
+        cover = (stop - first) / (len(edges) + 1)
         if stop - first == 1:
             nodes.append((np.inf, 0, index, -1, cover))
         else:
@@ -32,7 +34,8 @@ def from_sklearn(tree: Any, values: np.ndarray) -> Forest:
     :param tree: The estimator's ``tree_``.
     :param values: The leaf values to use, a row per node of ``tree``.
     """
-    order, left = [0], []
+    order = [0]
+    left = []
     for index, node in enumerate(order):  # Breadth first, which puts siblings side by side.
         is_leaf = tree.children_left[node] < 0
         left.append(index if is_leaf else len(order))
@@ -40,7 +43,9 @@ def from_sklearn(tree: Any, values: np.ndarray) -> Forest:
     is_split = tree.children_left[order] >= 0
     nodes = np.empty(len(order), NODE)
     nodes["threshold"] = np.where(is_split, _undo_float32_rounding(tree.threshold[order]), np.inf)
-    nodes["feature"], nodes["left"], nodes["subset"] = tree.feature[order] * is_split, left, -1
+    nodes["feature"] = tree.feature[order] * is_split
+    nodes["left"] = left
+    nodes["subset"] = -1
     nodes["cover"] = tree.n_node_samples[order] / tree.n_node_samples[0]
     return Forest.from_tree(nodes, values[order])
 

@@ -22,7 +22,8 @@ NODE = np.dtype(
 #: Leaf values are multiples of this, so their float64 sum is exact in any order and in any runtime.
 VALUE_RESOLUTION = 2.0**-24
 # Pairs of a row and a tree that are walked together, and the most rows among them.
-_WALKS, _ROWS = 512, 32
+_WALKS = 512
+_ROWS = 32
 
 
 def on_grid(values: np.ndarray) -> np.ndarray:
@@ -73,7 +74,9 @@ class Forest:
         nodes = np.concatenate([forest.nodes.view(np.uint8) for forest in forests]).view(NODE)
         width = max(forest.subsets.shape[1] for forest in forests)
         subsets = np.zeros((sum(len(forest.subsets) for forest in forests), width), np.uint8)
-        offsets, n_nodes, n_subsets = [np.zeros(1, np.int64)], 0, 0
+        offsets = [np.zeros(1, np.int64)]
+        n_nodes = 0
+        n_subsets = 0
         for forest in forests:
             own = nodes[n_nodes : n_nodes + len(forest.nodes)]
             own["left"] += n_nodes
@@ -81,7 +84,8 @@ class Forest:
                 own["subset"][own["subset"] >= 0] += n_subsets
                 subsets[n_subsets : n_subsets + len(forest.subsets), : forest.subsets.shape[1]] = forest.subsets
             offsets.append(forest.offsets[1:] + n_nodes)
-            n_nodes, n_subsets = n_nodes + len(own), n_subsets + len(forest.subsets)
+            n_nodes = n_nodes + len(own)
+            n_subsets = n_subsets + len(forest.subsets)
         values = np.concatenate([forest.values for forest in forests])
         return cls(nodes, values, np.concatenate(offsets), subsets, max(forest.depth for forest in forests))
 
@@ -95,7 +99,8 @@ class Forest:
 
     def slice(self, start: int, stop: int) -> Self:
         """The trees from ``start`` up to ``stop``."""
-        first, last = self.offsets[start], self.offsets[stop]
+        first = self.offsets[start]
+        last = self.offsets[stop]
         nodes = self.nodes[first:last].copy()
         nodes["left"] -= np.uint32(first)
         splits_categories = nodes["subset"] >= 0
@@ -176,10 +181,13 @@ _SAVED_FIELDS: dict[str, type] = {
 
 
 def _check_structure(arrays: Mapping[str, np.ndarray], n_features: int) -> None:
-    left, offsets, subset = arrays["left"].astype(np.int64), arrays["offsets"], arrays["subset"]
+    left = arrays["left"].astype(np.int64)
+    offsets = arrays["offsets"]
+    subset = arrays["subset"]
     if offsets[0] != 0 or offsets[-1] != len(left) or np.any(offsets[1:] <= offsets[:-1]):
         raise ValueError("the tree array 'offsets' does not divide the nodes into trees")
-    index, tree_end = np.arange(len(left)), np.repeat(offsets[1:], np.diff(offsets))
+    index = np.arange(len(left))
+    tree_end = np.repeat(offsets[1:], np.diff(offsets))
     is_leaf = left == index
     reached = np.concatenate([offsets[:-1], left[~is_leaf], left[~is_leaf] + 1])
     checks = {
@@ -199,7 +207,8 @@ def _check_structure(arrays: Mapping[str, np.ndarray], n_features: int) -> None:
 
 @kernel
 def _depth(nodes: np.ndarray) -> int:
-    depths, deepest = np.zeros(len(nodes), np.int64), 0
+    depths = np.zeros(len(nodes), np.int64)
+    deepest = 0
     for node in range(len(nodes)):
         left = nodes[node].left
         if left != node:
@@ -237,7 +246,8 @@ def _add_leaves(
     start: int,
     stop: int,
 ) -> None:
-    rows, at = np.empty(_WALKS, np.uint32), np.empty(_WALKS, np.uint32)
+    rows = np.empty(_WALKS, np.uint32)
+    at = np.empty(_WALKS, np.uint32)
     for first_row in range(start, stop, _ROWS):
         n_rows = min(_ROWS, stop - first_row)
         n_trees = _WALKS // n_rows
@@ -252,6 +262,7 @@ def _add_leaves(
                         n_walks += 1
                 _descend(features, rows, at[:n_walks], nodes, subsets, depth)
                 for walk in range(n_walks):
-                    row, leaf = rows[walk], at[walk]
+                    row = rows[walk]
+                    leaf = at[walk]
                     for output in range(values.shape[1]):
                         sums[group, row, output] += values[leaf, output]

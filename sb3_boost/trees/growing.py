@@ -50,7 +50,8 @@ def grow_tree(
     :return: The tree, and the leaf of each row.
     """
     columns = np.flatnonzero(data.n_bins > 1) if columns is None else columns[data.n_bins[columns] > 1]
-    n_rows, n_outputs = len(statistics), statistics.shape[1] // 2
+    n_rows = len(statistics)
+    n_outputs = statistics.shape[1] // 2
     max_leaves = min(shape.max_leaves, 2**shape.max_depth, n_rows)
     first_bin = np.zeros(len(columns) + 1, np.int64)
     data.n_bins[columns].cumsum(out=first_bin[1:])
@@ -83,17 +84,26 @@ def grow_tree(
 @kernel
 def _describe(table: np.ndarray, edges: np.ndarray, categorical: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, int]:
     """Fill ``nodes``, and return which of them split by a set of categories, and the depth of the tree."""
-    by_subset, n_subsets, depth = np.zeros(len(nodes), np.bool_), 0, 0
+    by_subset = np.zeros(len(nodes), np.bool_)
+    n_subsets = 0
+    depth = 0
     for index in range(len(nodes)):
-        node, feature, last_left_bin = nodes[index], table[index, _FEATURE], table[index, _BIN]
-        node.threshold, node.feature, node.left, node.subset = np.inf, 0, index, -1
+        node = nodes[index]
+        feature = table[index, _FEATURE]
+        last_left_bin = table[index, _BIN]
+        node.threshold = np.inf
+        node.feature = 0
+        node.left = index
+        node.subset = -1
         node.cover = (table[index, _STOP] - table[index, _START]) / table[0, _STOP]
         depth = max(depth, table[index, _DEPTH])
         if table[index, _LEFT] == 0:
             continue
-        node.feature, node.left = feature, table[index, _LEFT]
+        node.feature = feature
+        node.left = table[index, _LEFT]
         if last_left_bin == _SUBSET_SPLIT:
-            node.subset, by_subset[index] = n_subsets, True
+            node.subset = n_subsets
+            by_subset[index] = True
             n_subsets += 1
         else:
             node.threshold = last_left_bin + 0.5 if categorical[feature] else edges[feature, last_left_bin]
@@ -123,7 +133,8 @@ def _grow(
     goes_right: np.ndarray,
     leaves: np.ndarray,
 ) -> int:
-    rows, spare = np.empty(len(bins), np.uint32), np.empty(len(bins), np.uint32)
+    rows = np.empty(len(bins), np.uint32)
+    spare = np.empty(len(bins), np.uint32)
     for row in range(len(rows)):
         rows[row] = row
     gains = np.zeros(len(table))
@@ -140,11 +151,16 @@ def _grow(
         if gains[parent] <= 0:
             break
         gains[parent] = 0
-        start, stop, left, right = table[parent, _START], table[parent, _STOP], n_nodes, n_nodes + 1
+        start = table[parent, _START]
+        stop = table[parent, _STOP]
+        left = n_nodes
+        right = n_nodes + 1
         middle = start + _partition(bins, table[parent], goes_right[parent], rows[start:stop], spare)
         table[parent, _LEFT] = left
-        table[left, _START], table[left, _STOP] = start, middle
-        table[right, _START], table[right, _STOP] = middle, stop
+        table[left, _START] = start
+        table[left, _STOP] = middle
+        table[right, _START] = middle
+        table[right, _STOP] = stop
         table[left, _DEPTH] = table[right, _DEPTH] = table[parent, _DEPTH] + 1
         n_nodes += 2
         if table[left, _DEPTH] == limits[0] or n_nodes == len(table):
@@ -152,8 +168,10 @@ def _grow(
 
         # Only the smaller child is counted; the larger is what remains of the parent.
         small, large = (left, right) if middle - start < stop - middle else (right, left)
-        table[small, _SLOT], table[large, _SLOT] = n_nodes // 2, table[parent, _SLOT]
-        counted, remainder = histograms[table[small, _SLOT]], histograms[table[large, _SLOT]]
+        table[small, _SLOT] = n_nodes // 2
+        table[large, _SLOT] = table[parent, _SLOT]
+        counted = histograms[table[small, _SLOT]]
+        remainder = histograms[table[large, _SLOT]]
         _fill_histogram(bins, columns, first_bin, statistics, rows[table[small, _START] : table[small, _STOP]], counted)
         _subtract(remainder.reshape(-1), counted.reshape(-1))
         for child in range(left, right + 1):
@@ -196,7 +214,8 @@ def _fill_histogram(
 @kernel
 def _partition(bins: np.ndarray, split: np.ndarray, goes_right: np.ndarray, rows: np.ndarray, spare: np.ndarray) -> int:
     """Move the rows that go left to the front, keeping their order, and count them."""
-    feature, last_left_bin = np.uint32(split[_FEATURE]), split[_BIN]
+    feature = np.uint32(split[_FEATURE])
+    last_left_bin = split[_BIN]
     n_left = n_right = 0
     for position in range(len(rows)):
         row = rows[position]
@@ -212,9 +231,11 @@ def _partition(bins: np.ndarray, split: np.ndarray, goes_right: np.ndarray, rows
 @kernel
 def _score(part: np.ndarray, total: np.ndarray, l2: float) -> float:
     """The score of two leaves, one that holds ``part`` and one that holds the rest of ``total``."""
-    n_outputs, score = len(total) // 2, 0.0
+    n_outputs = len(total) // 2
+    score = 0.0
     for output in range(n_outputs):
-        gradient, curvature = part[output], part[n_outputs + output]
+        gradient = part[output]
+        curvature = part[n_outputs + output]
         # Subtracting float32 histograms leaves dust where a curvature should be zero.
         floor = l2 + 1e-6 * abs(total[n_outputs + output])
         score += gradient**2 / (abs(curvature) + floor)
@@ -235,7 +256,8 @@ def _best_split(
     """Write the node's best split to ``split`` and ``goes_right``, and return what it gains."""
     _, min_leaf, l2, _ = limits
     width = histogram.shape[1]
-    total, part = np.zeros(width), np.zeros(width)
+    total = np.zeros(width)
+    part = np.zeros(width)
     for slot in range(first_bin[min(1, len(columns))]):
         for entry in range(width):
             total[entry] += histogram[slot, entry]
@@ -256,11 +278,15 @@ def _best_split(
             if min_leaf <= part[-1] <= total[-1] - min_leaf:
                 score = _score(part, total, l2)
                 if score > best:
-                    best, split[_FEATURE], split[_BIN] = score, columns[index], slot - first_bin[index]
+                    best = score
+                    split[_FEATURE] = columns[index]
+                    split[_BIN] = slot - first_bin[index]
         if categorical[columns[index]]:
             score = _best_subset(histogram[first_bin[index] : first_bin[index + 1]], total, limits, best, goes_right)
             if score > best:
-                best, split[_FEATURE], split[_BIN] = score, columns[index], _SUBSET_SPLIT
+                best = score
+                split[_FEATURE] = columns[index]
+                split[_BIN] = _SUBSET_SPLIT
     return best - unsplit if best > to_beat else 0.0
 
 
@@ -271,10 +297,12 @@ def _best_subset(
     """For each output, try sending right the categories that want more of it than the node does. Keep what beats ``best``."""
     _, min_leaf, l2, noise = limits
     n_outputs = len(total) // 2
-    part, above = np.zeros(len(total)), np.zeros(len(histogram), np.bool_)
+    part = np.zeros(len(total))
+    above = np.zeros(len(histogram), np.bool_)
     for output in range(n_outputs):
         curvature = total[n_outputs + output]
-        value, n_present = total[output] / (curvature + l2), 0
+        value = total[output] / (curvature + l2)
+        n_present = 0
         for entry in range(len(total)):
             part[entry] = 0
         for category in range(len(histogram)):

@@ -46,7 +46,8 @@ def run_script(name: str, flags: Sequence[str]) -> None:
     flags = [*_DEFAULT_FLAGS.get(name, []), *flags]
     if name in _DEFAULT_FLAGS:
         _check_flags(flags)
-    own_flags, sys.argv = sys.argv, [f"sb3-boost {name}", *flags]
+    own_flags = sys.argv
+    sys.argv = [f"sb3-boost {name}", *flags]
     try:
         pkgutil.resolve_name(SCRIPTS[name][0])()
     except AssertionError as error:

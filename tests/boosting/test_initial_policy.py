@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -70,3 +72,11 @@ def test_bad_rules_are_named():
             BoostedPolicyIteration(Sign(), initial_policy=rule).learn(10)
     with pytest.raises(ValueError, match="Remove VecNormalize"):
         BoostedPolicyIteration(VecNormalize(vec(Sign)), initial_policy=nearly_right).learn(10)
+
+
+def test_a_file_of_version_1_opens_with_the_model_that_was_its_initial_policy():
+    folder = Path(__file__).parents[1] / "fixtures" / "format_1"
+    expected = np.load(folder / "nested.npz")
+    model = BoostedPolicyIteration.load(folder / "nested.zip", env="CartPole-v1", trusted=True)
+    np.testing.assert_array_equal(model.predict(expected["observations"], deterministic=True)[0], expected["actions"])
+    assert model.learn(400).num_timesteps == 400

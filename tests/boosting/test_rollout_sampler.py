@@ -14,7 +14,9 @@ from tests.boosting.parts import table_tree
 from tests.helpers import vec
 from tests.toy_envs import Sign, random_mdp
 
-GAMMA, N_SAMPLES = 0.7, 8000
+GAMMA = 0.7
+N_SAMPLES = 8000
+over_seeds = pytest.mark.parametrize("seed", range(3))
 
 
 class Enough(Exception):
@@ -28,10 +30,10 @@ class Spy(Booster):
         raise Enough(batch)
 
 
-def first_batch(env, policy=None, sampler_kwargs=None, **settings):
+def first_batch(env, policy=None, sampler_kwargs=None, seed=0, **settings):
     sampler_kwargs = sampler_kwargs or {"n_samples": N_SAMPLES}
     model = BoostedPolicyIteration(
-        env, booster=Spy, sampler="rollout", sampler_kwargs=sampler_kwargs, gamma=GAMMA, seed=0, **settings
+        env, booster=Spy, sampler="rollout", sampler_kwargs=sampler_kwargs, gamma=GAMMA, seed=seed, **settings
     )
     if policy is not None:
         model.policy.decider = Mixture.single(model.policy.heads, table_tree(policy))
@@ -72,21 +74,24 @@ def without_single_resets(make_env):
         (without_single_resets, 0.15),
     ],
 )
-def test_states_follow_the_visitation_and_q_is_unbiased(vectorise, ending):
-    mdp = random_mdp(0, ending=ending)
+@over_seeds
+def test_states_follow_the_visitation_and_q_is_unbiased(vectorise, ending, seed):
+    mdp = random_mdp(seed, ending=ending)
     policy = np.random.default_rng(1).dirichlet(np.ones(3), 5)
-    batch, _ = first_batch(vectorise(lambda: FiniteMDPEnv(mdp)), policy)
+    batch, _ = first_batch(vectorise(lambda: FiniteMDPEnv(mdp)), policy, seed=seed)
     assert_unbiased(batch, mdp.visitation(policy, GAMMA), mdp.q_values(policy, GAMMA))
     assert batch.weight == len(batch.values) / N_SAMPLES
 
 
-def test_nu_resets_shift_the_visitation():
+@over_seeds
+def test_nu_resets_shift_the_visitation(seed):
     mdp, uniform, nu = random_mdp(0, ending=0.15), np.full((5, 3), 1 / 3), [0, 0, 0.1, 0, 0.9]
-    batch, _ = first_batch(vec(lambda: FiniteMDPEnv(mdp), 16), reset_distribution={"start": nu})
+    batch, _ = first_batch(vec(lambda: FiniteMDPEnv(mdp), 16), reset_distribution={"start": nu}, seed=seed)
     assert_unbiased(batch, mdp.visitation(uniform, GAMMA, nu), mdp.q_values(uniform, GAMMA))
 
 
-def test_each_head_gets_the_gradient_of_the_product_policy():
+@over_seeds
+def test_each_head_gets_the_gradient_of_the_product_policy(seed):
     class Pair(gym.ActionWrapper):
         action_space = gym.spaces.MultiDiscrete([2, 2])
 
@@ -95,7 +100,7 @@ def test_each_head_gets_the_gradient_of_the_product_policy():
 
     rewards, first, second = np.array([[1.0, 0], [0, 3]]), np.array([0.9, 0.1]), np.array([0.2, 0.8])
     bandit = FiniteMDP(np.zeros((1, 4, 1)), [rewards.ravel()], [1])
-    batch, _ = first_batch(vec(lambda: Pair(FiniteMDPEnv(bandit)), 16), np.array([[*first, *second]]))
+    batch, _ = first_batch(vec(lambda: Pair(FiniteMDPEnv(bandit)), 16), np.array([[*first, *second]]), seed=seed)
     gradient = batch.weight * batch.gains().mean(axis=0) / (1 - GAMMA)
     np.testing.assert_allclose(gradient, [*rewards @ second, *first @ rewards], rtol=0.12)
 

@@ -131,6 +131,7 @@ def test_a_pickle_may_name_a_module_that_has_moved(algorithm, model, path):
     model.save(path)
     as_released = pickle.dumps(model.extra, 0).replace(b"boosting.default.newton", b"boosting.newton")
     rewrite(path, lambda members: members.update({"objects/extra.pkl": as_released}))
+    edit_data(path, lambda data: data.update(format_version=1))
     assert algorithm.load(path, trusted=True).extra.max_depth == 2
 
 

@@ -92,7 +92,11 @@ ACTIONS = {
     "offset": (spaces.Discrete(3, start=-1), [-1, 1], {}),
     "multi-discrete": (spaces.MultiDiscrete([3, 2], start=[10, 0]), [np.array([12, 0]), np.array([10, 1])], {}),
     "multi-binary": (spaces.MultiBinary(3), [np.array([1, 0, 1]), np.array([0, 0, 0])], {}),
-    "box": (spaces.Box(np.float32([-2, 0]), np.float32([2, 1])), [np.array([-1, 1]), np.array([2, 0.25])], {}),
+    "box": (
+        spaces.Box(np.float32([-2, 0]), np.float32([2, 1])),
+        [np.array([-1, 1]), np.array([2, 0.25])],
+        {"action_levels": 5},
+    ),
     "finer box": (spaces.Box(0, 1, (1, 1)), [np.array([[0.125]]), np.array([[1]])], {"action_levels": 9}),
     "integer box": (spaces.Box(-3, 4, (1,), np.int16), [np.array([-2]), np.array([3])], {}),
 }

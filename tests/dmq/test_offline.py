@@ -25,12 +25,14 @@ def log():
 def test_a_full_log_gives_the_exact_policy_and_values():
     mdp = ring()
     env = FiniteMDPEnv(mdp)
-    model = DMQ(env, gamma=0.9).learn_offline(random_log(env, 20_000))
+    data = random_log(env, 20_000)
+    model = DMQ(env, gamma=0.9).learn_offline(data)
     best = mdp.optimal_q_values(0.9)
     assert model.predict(STATES, deterministic=True)[0].tolist() == best.argmax(axis=1).tolist() and model.num_timesteps == 0
     report = model.offline_report
     assert report.coverage == 1 and report.value == pytest.approx(best[0].max(), abs=0.02)
-    assert report.logged_value == pytest.approx(mdp.values(np.full((6, 3), 1 / 3), 0.9)[0], abs=0.1)
+    logged_policy = pd.crosstab(data["observations"], data["actions"], normalize="index").to_numpy()
+    assert report.logged_value == pytest.approx(mdp.values(logged_policy, 0.9)[0], abs=0.01)
 
 
 def test_a_horizon_gives_the_exact_value():

@@ -65,6 +65,6 @@ def test_a_faulty_config_is_refused(tmp_path, content, message):
 @pytest.mark.parametrize(("path", "env_id"), ENTRIES, ids=[f"{path.stem}-{env_id}" for path, env_id in ENTRIES])
 def test_every_shipped_entry_makes_a_model(path, env_id):
     task = Task.of("FrozenLake-v1" if env_id == "default" else gym.spec(env_id).id, {})
-    contender = Contender(path.stem.removesuffix("_paper"), read_entry(path, env_id)[1], "")
+    contender = Contender(path.stem.partition("_")[0], read_entry(path, env_id)[1], "")
     check_entry(contender.settings, contender.algorithm)
     assert contender.obstacle(task) is None

@@ -76,7 +76,7 @@ class NoiseExploration(Exploration):
         concavity = concavities.mean(axis=0)
         # The length of Newton's step to the peak, in units of the noise.
         distance = np.divide(slope, concavity, out=np.full(np.shape(slope), np.inf), where=concavity > 0)
-        change = np.log(np.clip(NOISE_PER_DISTANCE * distance, 1 / np.e, np.e))
+        change = np.log(np.clip(NOISE_PER_DISTANCE * distance, np.exp(-1), np.exp(1)))
         self._noise = np.clip(self._noise * np.exp(NOISE_RATE * change), MIN_NOISE, self._ceiling)
 
     def to_arrays(self) -> dict[str, np.ndarray]:

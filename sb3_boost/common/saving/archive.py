@@ -18,19 +18,10 @@ import numpy as np
 import stable_baselines3 as sb3
 from stable_baselines3.common.utils import get_system_info
 
+from sb3_boost.common.saving.old_pickles import unpickle_version_1
 from sb3_boost.common.saving.serialization import NotJsonError, from_json, to_json
 
 FORMAT_VERSION = 2
-#: Where the classes and functions that a pickle in a file of version 1 may name have gone.
-_MOVED_MODULES = {
-    f"sb3_boost.{old}": f"sb3_boost.{new}"
-    for old, new in {
-        "boosting.critic_sampler": "boosting.default.sampler",
-        "boosting.newton": "boosting.default.newton",
-        "common.collector": "common.env.collector",
-        "common.observations": "common.env.observations",
-    }.items()
-}
 #: Settings that a whole file of version 1 may lack. Its model had none of them.
 _OPTIONAL_IN_VERSION_1 = ("weak_learner", "weak_learner_kwargs", "reset_distribution", "initial_policy")
 
@@ -63,7 +54,8 @@ def write_archive(
         try:
             data["attributes"][name] = to_json(value, built_in)
         except NotJsonError as error:
-            data["objects"][name], objects[name] = str(error), value
+            data["objects"][name] = str(error)
+            objects[name] = value
     data["names"] = list(attributes)
     data["objects"].update({name: "fitted estimators" for name in objects.keys() - attributes.keys()})
 
@@ -112,11 +104,6 @@ def _read_arrays(members: Mapping[str, bytes], folder: str) -> dict[str, np.ndar
     }
 
 
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        return super().find_class(_MOVED_MODULES.get(module, module), name)
-
-
 class SavedModel:
     """
     The contents of a saved model. Reading it runs no code from the file.
@@ -129,13 +116,16 @@ class SavedModel:
 
     def __init__(self, file: File, algorithm: str, built_in: Mapping[str, type]):
         if isinstance(file, str | os.PathLike):
-            path, zipped = Path(file), Path(f"{os.fspath(file)}.zip")
+            path = Path(file)
+            zipped = Path(f"{os.fspath(file)}.zip")
             path = zipped if not path.is_file() and zipped.is_file() else path
-            self.name, content = f"'{path}'", path.read_bytes()
+            self.name = f"'{path}'"
+            content = path.read_bytes()
         else:
             if file.seekable():  # save() leaves it at the end.
                 file.seek(0)
-            self.name, content = "The file", file.read()
+            self.name = "The file"
+            content = file.read()
 
         with self.blaming_damage(), zipfile.ZipFile(io.BytesIO(content)) as archive:
             members = {name: archive.read(name) for name in archive.namelist()}
@@ -205,7 +195,7 @@ class SavedModel:
     def _unpickle(self, name: str, trusted: bool) -> Any:
         kind, payload = self._objects[name]
         if trusted and payload is not None:
-            return _Unpickler(io.BytesIO(payload)).load()
+            return unpickle_version_1(payload) if self.version == 1 else pickle.loads(payload)
         fixes = [] if name.startswith("policy.") else [f"supply it again, with load(..., custom_objects={{'{name}': ...}})"]
         if payload is not None:
             fixes.append("pass trusted=True if you trust the file, since unpickling can run any code")

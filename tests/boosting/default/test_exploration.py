@@ -1,4 +1,5 @@
 import io
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -27,8 +28,16 @@ def walk(states, done=None):
     return steps_of(states[:-1], np.zeros(states[1:].shape), states[1:], done=done)
 
 
+def play(explorer, steps, continues):
+    rng = np.random.default_rng(0)
+    policy = explorer.prepare(BoostedPolicyIteration(Sign()).policy.decider, None, rng)
+    for features in steps.features:
+        explorer.choose(policy, features, np.ones((1, 2), bool), rng)
+    return explorer.record(steps, continues)["bonuses"]
+
+
 def test_revisits_are_counted_within_an_episode_and_across_calls():
-    record = exploration().record
+    record = partial(play, exploration())
     np.testing.assert_allclose(1 / record(walk([0, 1, 2, 1, 1]), False), [1, 1, 2, 3])
     ends_second = np.array([[False], [True], [False], [False]])
     np.testing.assert_allclose(1 / record(walk([1, 2, 1, 2, 1], done=ends_second), True), [2, 1, 1, 1])
@@ -37,7 +46,7 @@ def test_revisits_are_counted_within_an_episode_and_across_calls():
 
 def test_uniform_actions_become_rarer_with_the_visits_to_a_category():
     explorer = exploration(n_categories=12)
-    explorer.record(walk(np.repeat([1, 2], [4 * RARE_VISITS, 200 * RARE_VISITS])), False)
+    play(explorer, walk(np.repeat([1, 2], [4 * RARE_VISITS, 110 * RARE_VISITS])), False)
     np.testing.assert_allclose(explorer.uniform_shares(np.array([[0.0], [1], [2]])), [0.5, 0.25, 0.05])
 
 
@@ -56,7 +65,8 @@ def test_the_bonus_fades_alike_for_any_unit_and_offset_of_the_reward(unit, offse
 
 def test_it_finds_a_goal_that_noise_does_not():
     def returns(**sampler_kwargs):
-        models = (BoostedPolicyIteration("MountainCarContinuous-v0", sampler_kwargs=sampler_kwargs, seed=s) for s in range(3))
+        settings = {"action_levels": 5, "sampler_kwargs": sampler_kwargs}
+        models = (BoostedPolicyIteration("MountainCarContinuous-v0", seed=seed, **settings) for seed in range(3))
         return [score(model.learn(15_000), "MountainCarContinuous-v0", 2) for model in models]
 
     assert np.median(returns()) > 80 and np.median(returns(bonus=0)) < 10
