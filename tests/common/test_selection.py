@@ -74,3 +74,18 @@ def test_the_model_says_what_it_kept_and_why(tmp_path):
 def test_policies_meet_the_same_episodes():
     selection = scripted(lambda t: 0.5 + t * 1e-9).learn(12_000).selection
     assert selection.kept == "last" and selection.n_episodes >= 4 and selection.difference == selection.difference_error == 0
+
+
+class Gamble(Sign):
+    """Action 1 pays 1, and -300 one time in 100."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, action * (-300.0 if self.np_random.random() < 0.01 else 1.0), *rest
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_few_lucky_episodes_do_not_bring_back_a_policy_with_a_rare_loss(seed):
+    model = scripted(lambda t: 0.6 if t < 20 else 9.0, Gamble)
+    model.set_random_seed(seed)
+    assert model.learn(12_000).selection.kept == "last"

@@ -23,7 +23,7 @@ MAX_STEP = 3.0
 SPREAD_MEMORY = 0.95
 #: The most that the best action's score leads the next in the median state. At a lead of 1 the policy is deterministic,
 #: and more only delays a change of mind.
-MAX_LEAD = 3.0
+MAX_LEAD = 1.5
 #: States that this median is taken over.
 LEAD_SAMPLE_SIZE = 256
 #: An old tree suits the present advantages less than a new one, so this many are refitted in place of each.

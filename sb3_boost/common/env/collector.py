@@ -117,6 +117,13 @@ class Collector:
         self._has_common_seed = False
         self._rollout_end = 0
         self._n_rollout_steps = 0
+        self._lowest_rewards = np.full(self.n_envs, np.inf)
+        self._highest_rewards = np.full(self.n_envs, -np.inf)
+
+    @property
+    def reward_range(self) -> float:
+        """The highest reward so far less the lowest."""
+        return max(float(self._highest_rewards.max() - self._lowest_rewards.min()), 0)
 
     @property
     def remaining(self) -> int:
@@ -232,6 +239,9 @@ class Collector:
         dones = np.array(dones, bool).reshape(self.n_envs)
         self.episode_steps = self.episode_steps + valid
         self.episode_returns += rewards
+        is_counted = valid is self._all_valid or valid
+        np.minimum(self._lowest_rewards, rewards, out=self._lowest_rewards, where=is_counted)
+        np.maximum(self._highest_rewards, rewards, out=self._highest_rewards, where=is_counted)
         self._observe(new_obs)
         model._last_episode_starts = dones
         step = Step(features, masks, choices, rewards, self.features, self.masks, dones, dones, valid)

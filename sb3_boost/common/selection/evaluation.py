@@ -68,12 +68,16 @@ class Candidate:
         n_shared = min(len(self.returns), len(other.returns))
         return Estimate.of(np.subtract(self.returns[:n_shared], other.returns[:n_shared]))
 
-    def lead_over(self, other: "Candidate", n_errors: float) -> float:
-        """That difference, less ``n_errors`` of its standard errors."""
+    def lead_over(self, other: "Candidate", n_errors: float, reward_range: float) -> float:
+        """
+        That difference, less ``n_errors`` times its error.
+
+        As in Bernstein's bound, the error includes ``reward_range / n``: n episodes may all have missed a rare loss or prize.
+        """
         if min(len(self.returns), len(other.returns)) < MIN_EPISODES:
             return -math.inf
         difference = self.difference(other)
-        return difference.mean - n_errors * difference.error
+        return difference.mean - n_errors * (difference.error + reward_range / difference.n)
 
     def play_round(
         self, collector: Collector, horizon: int, seed: int, end: float = math.inf, visited: list[States] | None = None

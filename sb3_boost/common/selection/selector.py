@@ -125,8 +125,8 @@ class Selector:
         """
         Compare ``last`` with the checkpoints and the baseline, and return the one to keep.
 
-        ``last`` stays unless another is better by more than a standard error. ``learn(n)`` must use up its budget, so it
-        plays on even once the answer is clear.
+        ``last`` stays unless another is better by more than the error of their difference. ``learn(n)`` must use up its
+        budget, so it plays on even once the answer is clear.
 
         :param plays: If False, ``last`` stays without a further episode.
         """
@@ -144,7 +144,7 @@ class Selector:
         allowance = max(int(LARGEST_SHARE * self.elapsed), 2 * self._shortest_comparison())
         end = min(self.end, self.start + self.elapsed + allowance) if self.open_ended else self.end
         while self.collector.model.num_timesteps < end and self.interval != 0:
-            alive = [one for one in contenders if all(other.lead_over(one, 3) <= 0 for other in contenders)]
+            alive = [one for one in contenders if all(self._lead(other, one, 3) <= 0 for other in contenders)]
             # One at a time up to the least that counts, so that a short budget still compares two.
             nominee = min(alive, key=lambda one: max(len(one.returns), MIN_EPISODES - 1))
             if self.open_ended and (len(alive) == 1 or len(nominee.returns) >= MAX_EPISODES):
@@ -156,8 +156,8 @@ class Selector:
             warnings.warn(
                 "Too few steps to show that learning beat the initial policy, so it stays. Learn for longer.", stacklevel=4
             )
-        challenger = max(contenders, key=lambda candidate: candidate.lead_over(holder, 1))
-        kept = challenger if challenger.lead_over(holder, 1) > 0 else holder
+        challenger = max(contenders, key=lambda candidate: self._lead(candidate, holder, 1))
+        kept = challenger if self._lead(challenger, holder, 1) > 0 else holder
 
         kinds = dict.fromkeys(contenders, "checkpoint") | {final: "last"}
         if self.baseline is not None:
@@ -165,6 +165,9 @@ class Selector:
         # The user most wants to know what was gained since the call began, and else what the choice was worth.
         others = sorted((one for one in contenders if one is not kept), key=lambda one: one is not self.baseline)
         return kept.decider, Selection.of(kinds[kept], kept, [(kinds[one], one) for one in others])
+
+    def _lead(self, one: Candidate, other: Candidate, n_errors: float) -> float:
+        return one.lead_over(other, n_errors, self.collector.reward_range)
 
     def _threshold(self) -> float | None:
         return self.collector.reward_threshold if self.open_ended else None
