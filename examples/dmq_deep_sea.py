@@ -7,9 +7,8 @@ from sb3_boost import DMQ
 SIZE = 20
 
 env = gym.make("sb3_boost/DeepSea-v0", size=SIZE)
-model = DMQ(env, horizon=SIZE, seed=0).learn()
-print(f"Stopped after {model.num_timesteps // SIZE} episodes: {model.stop_reason}")
-print(f"The oracle flagged {model.n_flags} of {model.n_oracle_calls} steps.")
+model = DMQ(env, horizon=SIZE, seed=0).learn(400 * SIZE)
+print(f"In 400 episodes, the oracle flagged {model.n_flags} of {model.n_oracle_calls} steps.")
 
 # With a horizon the policy depends on the step, which travels in `state`.
 obs, _ = env.reset()

@@ -122,7 +122,7 @@ class PlanningExplorer(Explorer):
             if self.data.is_overfull:
                 break
         if is_confirming and taken >= shortest:
-            self._confirmation.record(taken, n_episodes, self.n_flags - n_flags_before)
+            self._confirmation.record(taken, n_episodes, self.n_flags - n_flags_before, collector.n_envs)
 
     def _batch_sizes(self, n_envs: int, is_confirming: bool) -> tuple[float, float]:
         """Fewest and most steps before the next plan."""
