@@ -208,9 +208,15 @@ class BoostedPolicyIteration(ExportableAlgorithm):
     def _context(self) -> Context:
         # The parts' interfaces are typed for categorical actions. Only those that take real-valued ones are given any.
         heads: Any = self.policy.heads
-        is_default_gamma = self.gamma == self._default_gamma
         return Context(
-            heads, self.policy.n_categories, self.gamma, self._n_updates + 1, self._rng, self.logger, is_default_gamma
+            heads=heads,
+            n_categories=self.policy.n_categories,
+            gamma=self.gamma,
+            iteration=self._n_updates + 1,
+            rng=self._rng,
+            logger=self.logger,
+            is_default_gamma=self.gamma == self._default_gamma,
+            is_only_rule=self.policy.follows_initial_policy,
         )
 
     def _collect(self, collector: Collector) -> None:

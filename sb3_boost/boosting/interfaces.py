@@ -23,6 +23,7 @@ class Context(NamedTuple):
     :param rng: The only source of randomness in training.
     :param logger: For ``train/*`` keys.
     :param is_default_gamma: Whether the user has left the discount open.
+    :param is_only_rule: Whether the policy is still nothing but the user's ``initial_policy``.
     """
 
     heads: ActionHeads
@@ -32,6 +33,7 @@ class Context(NamedTuple):
     rng: np.random.Generator
     logger: Logger
     is_default_gamma: bool = False
+    is_only_rule: bool = False
 
 
 class Batch(NamedTuple):

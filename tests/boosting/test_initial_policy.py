@@ -80,3 +80,8 @@ def test_a_file_of_version_1_opens_with_the_model_that_was_its_initial_policy():
     model = BoostedPolicyIteration.load(folder / "nested.zip", env="CartPole-v1", trusted=True)
     np.testing.assert_array_equal(model.predict(expected["observations"], deterministic=True)[0], expected["actions"])
     assert model.learn(400).num_timesteps == 400
+
+
+def test_a_poor_rule_gives_way_though_the_budget_cannot_pay_for_long_episodes():
+    model = BoostedPolicyIteration("CartPole-v1", initial_policy=lambda observation: observation[2] > 0, seed=0)
+    assert model.learn(10_000).selection.kept == "last"

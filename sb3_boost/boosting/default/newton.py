@@ -48,15 +48,20 @@ class NewtonBooster(Booster):
         of the Gaussian.
     :param max_trees: Towards this many trees, iterations grow fewer and refit the leaves of old ones instead.
         A column with many categories may add one tree beyond that, its table.
+    :param rule_weight: For categorical actions, the share of its head start that ``initial_policy`` keeps after the first
+        update. With all of it, training stays near the rule, and finds better actions slowly.
     """
 
     takes_real_actions = True
 
-    def __init__(self, n_rounds: int = 10, max_depth: int = 5, max_kl: float = 0.05, max_trees: int = 640):
+    def __init__(
+        self, n_rounds: int = 10, max_depth: int = 5, max_kl: float = 0.05, max_trees: int = 640, rule_weight: float = 0.25
+    ):
         self.n_rounds = check_integer("n_rounds", n_rounds, 1)
         self.max_depth = check_integer("max_depth", max_depth, 1, 12)
         self.max_kl = check_real("max_kl", max_kl, 0, closed="()")
         self.max_trees = check_integer("max_trees", max_trees, 1, 100_000)
+        self.rule_weight = check_real("rule_weight", rule_weight, 0, 1)
         self._spread = 0.0
 
     def improve(self, policy: Any, batch: Any, context: Context) -> Any:
@@ -73,6 +78,8 @@ class NewtonBooster(Booster):
             return policy
         self._spread = max(spread, SPREAD_MEMORY * self._spread)
         forest = _with_bounded_lead(policy.forest, batch, context)
+        if context.is_only_rule:
+            forest = forest.scaled(self.rule_weight)
 
         regression = AdvantageRegression(batch, (batch.values - batch.values.mean()) / self._spread)
         n_categories = context.n_categories

@@ -48,7 +48,7 @@ class CriticSampler(Sampler):
     :param batch_size: Most steps that the booster is given, drawn with a preference for recent ones: 8,192, or 4,096.
     :param n_units: The number of the critic's random features, 192, or the width of its network, 128.
     :param bonus: For categorical actions, the weight of the exploration bonus beside the env's reward, before it fades.
-        By default 1, or 0 if learning starts from a policy that was given.
+        By default 1, or 0 for a model that has trees and no critic, such as a distilled one.
     :param warm_up: Start with a low γ: after n steps, 1 / (1 - γ) is at most 2 + n / 100. By default this is done for
         real-valued actions, unless ``gamma`` is given.
     """
@@ -86,7 +86,7 @@ class CriticSampler(Sampler):
         self._gives_all_gains = booster.wants_all_gains and not self.bonus
 
     def collect(self, collector: Collector, policy: Any, context: Context) -> None:
-        critic = self._critic or self._start(context.heads, context.n_categories, n_seen=0)
+        critic = self._critic or self._start(context.heads, context.n_categories, 0, context.is_only_rule)
         policy = self._exploration.prepare(policy, collector, context.rng)
         self._policy = policy
         times = []
@@ -136,7 +136,7 @@ class CriticSampler(Sampler):
     def _setting(self, name: str, critic: Critic | type[Critic]) -> Any:
         return critic.defaults[name] if getattr(self, name) is None else getattr(self, name)
 
-    def _start(self, heads: ActionDistribution, n_categories: np.ndarray, n_seen: int) -> Critic:
+    def _start(self, heads: ActionDistribution, n_categories: np.ndarray, n_seen: int, is_only_rule: bool = False) -> Critic:
         buffer = Buffer(n_seen)
         self._buffer = buffer
         if isinstance(heads, RealActions):
@@ -150,7 +150,8 @@ class CriticSampler(Sampler):
             self._critic = AllActionsCritic(buffer, heads.n_levels, n_categories, self._setting("n_units", ActionValueCritic))
         else:
             value_function = ValueFunction(BufferRidge(buffer, self._setting("n_units", ValueCritic)), n_categories)
-            self._exploration = BonusExploration(self.epsilon or EPSILON, self.bonus, buffer, value_function, n_categories)
+            bonus = 1.0 if self.bonus is None and is_only_rule else self.bonus
+            self._exploration = BonusExploration(self.epsilon or EPSILON, bonus, buffer, value_function, n_categories)
             self._critic = ValueCritic(buffer, value_function, self._exploration)
         return self._critic
 

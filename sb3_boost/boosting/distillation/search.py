@@ -235,12 +235,12 @@ class Distiller:
         while True:
             self._play(holder, n_episodes)
             self._play(challenger, n_episodes)
-            reward_range = self._collector.reward_range
+            reward_bounds = self._collector.reward_bounds
             if self._is_spent():
-                return challenger.lead_over(holder, 1, reward_range) > 0
+                return challenger.lead_over(holder, 1, reward_bounds) > 0
             if challenger.difference(holder).mean < 0:
                 return False
-            if n_episodes >= finish or (n_episodes >= 2 * MIN_EPISODES and challenger.lead_over(holder, 3, reward_range) > 0):
+            if n_episodes >= finish or (n_episodes >= 2 * MIN_EPISODES and challenger.lead_over(holder, 3, reward_bounds) > 0):
                 return True
             n_episodes = min(2 * len(challenger.returns), finish)
 

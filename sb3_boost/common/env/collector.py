@@ -121,9 +121,9 @@ class Collector:
         self._highest_rewards = np.full(self.n_envs, -np.inf)
 
     @property
-    def reward_range(self) -> float:
-        """The highest reward so far less the lowest."""
-        return max(float(self._highest_rewards.max() - self._lowest_rewards.min()), 0)
+    def reward_bounds(self) -> tuple[float, float]:
+        """The lowest and the highest reward so far."""
+        return float(self._lowest_rewards.min()), float(self._highest_rewards.max())
 
     @property
     def remaining(self) -> int:

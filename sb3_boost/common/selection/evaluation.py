@@ -13,6 +13,8 @@ from sb3_boost.common.env.collector import Collector
 MIN_EPISODES = 4
 #: Where an evaluation episode is cut, in an env that states no time limit and has shown no longer episode.
 DEFAULT_HORIZON = 1000
+#: Episodes that say what a typical one is.
+_TYPICAL_SAMPLE = 32
 
 #: Features, masks, and the steps that each episode has taken.
 States = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -52,12 +54,14 @@ class Candidate:
     :param n_steps: The steps of training behind it, where that is of interest.
     :param returns: Of its greedy episodes, in the order of their seeds.
     :param cut_at: The horizon at which any of them was cut.
+    :param reward_bounds: The lowest and the highest reward of each.
     """
 
     decider: Any
     n_steps: int = 0
     returns: list[float] = field(default_factory=list)
     cut_at: int | None = None
+    reward_bounds: list[tuple[float, float]] = field(default_factory=list)
 
     @property
     def mean(self) -> float:
@@ -68,16 +72,22 @@ class Candidate:
         n_shared = min(len(self.returns), len(other.returns))
         return Estimate.of(np.subtract(self.returns[:n_shared], other.returns[:n_shared]))
 
-    def lead_over(self, other: "Candidate", n_errors: float, reward_range: float) -> float:
+    def lead_over(self, other: "Candidate", n_errors: float, reward_bounds: tuple[float, float]) -> float:
         """
         That difference, less ``n_errors`` times its error.
 
-        As in Bernstein's bound, the error includes ``reward_range / n``: n episodes may all have missed a rare loss or prize.
+        A standard error misses a loss or a prize that is too rare to have shown. So, as in Bernstein's bound, the rewards
+        beyond those of a typical episode count as if they came once in the n episodes.
+
+        :param reward_bounds: The lowest and the highest reward that the env is known to pay.
         """
         if min(len(self.returns), len(other.returns)) < MIN_EPISODES:
             return -math.inf
         difference = self.difference(other)
-        return difference.mean - n_errors * (difference.error + reward_range / difference.n)
+        lowest, highest = reward_bounds
+        typical_lowest, typical_highest = np.median(self.reward_bounds[:_TYPICAL_SAMPLE], axis=0)
+        rare = max(typical_lowest - lowest, 0) + max(highest - typical_highest, 0)
+        return difference.mean - n_errors * (difference.error + rare / difference.n)
 
     def play_round(
         self, collector: Collector, horizon: int, seed: int, end: float = math.inf, visited: list[States] | None = None
@@ -96,12 +106,15 @@ class Candidate:
         returns = np.zeros(collector.n_envs)
         playing = np.ones(collector.n_envs, bool)
         cuts = None if visited is None else np.zeros(collector.n_envs, bool)
+        rewards = []
         for _ in range(horizon):
             if collector.model.num_timesteps >= end:
                 return False
             if visited is not None:
                 visited.append((collector.features[playing], collector.masks[playing], collector.episode_steps[playing]))
-            done = collector.step(self.decider.greedy(collector.features, collector.masks, collector.episode_steps), cuts).done
+            step = collector.step(self.decider.greedy(collector.features, collector.masks, collector.episode_steps), cuts)
+            rewards.append(np.where(playing, step.rewards, np.nan))
+            done = step.done
             if done.any():
                 returns[playing & done] = collector.last_returns[playing & done]
                 playing &= ~done
@@ -111,4 +124,5 @@ class Candidate:
             returns[playing] = collector.episode_returns[playing]
             self.cut_at = horizon
         self.returns.extend(returns.tolist())
+        self.reward_bounds.extend(zip(np.nanmin(rewards, axis=0), np.nanmax(rewards, axis=0), strict=True))
         return True

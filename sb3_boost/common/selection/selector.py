@@ -9,7 +9,7 @@ import numpy as np
 from sb3_boost.common.env.collector import Collector
 from sb3_boost.common.policies import Decider
 from sb3_boost.common.selection.checkpoints import MAX_CHECKPOINTS, Checkpoints
-from sb3_boost.common.selection.evaluation import DEFAULT_HORIZON, MIN_EPISODES, Candidate
+from sb3_boost.common.selection.evaluation import DEFAULT_HORIZON, MIN_EPISODES, Candidate, Estimate
 from sb3_boost.common.selection.report import Selection
 from sb3_boost.common.selection.stopping import Plateau, confirms
 
@@ -64,6 +64,7 @@ class Selector:
         self.baseline = None if baseline is None else Candidate(baseline, self.start)
         self.initial = initial
         self._rng = rng
+        self.trusts_training = trusts_training
         self.baseline_wins_ties = baseline_wins_ties
         self._evaluates_along_the_way = open_ended or interval is not None or not trusts_training
         self._checkpoints = Checkpoints()
@@ -87,8 +88,11 @@ class Selector:
         budget = self.end - self.start
         shortest = self._shortest_comparison()
         largest = budget * LARGEST_SHARE * (2 if self.baseline_wins_ties else 1)
-        if self.interval == 0 or shortest > largest or not (self._checkpoints.candidates or self.baseline):
+        if self.interval == 0 or not (self._checkpoints.candidates or self.baseline):
             return self.end
+        if shortest > largest:
+            # The user's policy alone may still be played, and compared with the training episodes.
+            return self.end - int(LARGEST_SHARE * budget * self.baseline_wins_ties)
         ample = (MAX_CHECKPOINTS + 1) * math.ceil(MAX_EPISODES / self.collector.n_envs) * self._round_cost()
         limit = self.end - int(max(shortest, min(USUAL_SHARE * budget, ample)))
         # If the estimate has jumped, what is left may be of more use to training.
@@ -141,18 +145,20 @@ class Selector:
             if candidate.cut_at not in (None, self._horizon()):
                 candidate.returns.clear()
 
+        holder = self.baseline if self.baseline and self.baseline_wins_ties and self.interval != 0 else final
         allowance = max(int(LARGEST_SHARE * self.elapsed), 2 * self._shortest_comparison())
         end = min(self.end, self.start + self.elapsed + allowance) if self.open_ended else self.end
         while self.collector.model.num_timesteps < end and self.interval != 0:
             alive = [one for one in contenders if all(self._lead(other, one, 3) <= 0 for other in contenders)]
             # One at a time up to the least that counts, so that a short budget still compares two.
-            nominee = min(alive, key=lambda one: max(len(one.returns), MIN_EPISODES - 1))
+            nominee = min(alive, key=lambda one: (max(len(one.returns), MIN_EPISODES - 1), one is not holder))
             if self.open_ended and (len(alive) == 1 or len(nominee.returns) >= MAX_EPISODES):
                 break
             self._play_round(nominee, end)
 
-        holder = self.baseline if self.baseline and self.baseline_wins_ties and self.interval != 0 else final
-        if holder is not final and len(holder.returns) < MIN_EPISODES:
+        if holder is not final and min(len(holder.returns), len(final.returns)) < MIN_EPISODES:
+            if self._training_beats(holder):
+                return last, Selection.of("last", final, [])
             warnings.warn(
                 "Too few steps to show that learning beat the initial policy, so it stays. Learn for longer.", stacklevel=4
             )
@@ -167,7 +173,16 @@ class Selector:
         return kept.decider, Selection.of(kinds[kept], kept, [(kinds[one], one) for one in others])
 
     def _lead(self, one: Candidate, other: Candidate, n_errors: float) -> float:
-        return one.lead_over(other, n_errors, self.collector.reward_range)
+        return one.lead_over(other, n_errors, self.collector.reward_bounds)
+
+    def _training_beats(self, candidate: Candidate) -> bool:
+        """Whether the latest training episodes, exploration and all, are better by three standard errors."""
+        training_returns = [episode_return for episode_return, _ in self.collector.recent]
+        if not self.trusts_training or min(len(training_returns), len(candidate.returns)) < MIN_EPISODES:
+            return False
+        training = Estimate.of(training_returns)
+        greedy = Estimate.of(candidate.returns)
+        return training.mean - greedy.mean > 3 * math.hypot(training.error, greedy.error)
 
     def _threshold(self) -> float | None:
         return self.collector.reward_threshold if self.open_ended else None

@@ -96,7 +96,7 @@ def test_while_it_searches_an_action_that_seems_useless_stays_in_use(monkeypatch
     assert with_entropy > idle_share() + 0.05
 
 
-def test_exploring_goes_on_from_a_file_and_a_given_policy_gets_no_bonus_unless_asked():
+def test_exploring_goes_on_from_a_file_and_a_distilled_policy_gets_no_bonus_unless_asked():
     def silent():
         return TransformReward(Sign(), lambda _: 0.0)
 
@@ -113,4 +113,5 @@ def test_exploring_goes_on_from_a_file_and_a_given_policy_gets_no_bonus_unless_a
     trained = BoostedPolicyIteration(vec(Sign), seed=0).learn(4000)
     assert weight_after(reloaded(trained), 400) == 0
     assert weight_after(reloaded(trained, sampler_kwargs={"bonus": 0.5}), 400) == 0.5
-    assert weight_after(BoostedPolicyIteration(vec(silent), initial_policy=lambda _: 0, trial_interval=0), 400) == 0
+    assert weight_after(BoostedPolicyIteration(vec(silent), initial_policy=lambda _: 0, trial_interval=0), 400) == 1
+    assert weight_after(reloaded(trained.distill(2, n_iterations=1, n_eval_episodes=2)), 400) == 0
