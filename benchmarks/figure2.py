@@ -20,6 +20,8 @@ SEEDS = range(1000, 1005)
 BOOSTERS = {"one tree": {"n_rounds": 1, "alpha": 1}, **{f"N = {n}": {"n_rounds": n} for n in (20, 100)}}
 #: Steps per iteration.
 STEPS = {"CartPole-v1": 2048, "LunarLander-v3": 8192}
+#: What the picture shows. A few iterates fly off, and lose thousands.
+RETURN_RANGES = {"CartPole-v1": (0, 520), "LunarLander-v3": (-700, 200)}
 
 
 class Curve(BaseCallback):
@@ -69,6 +71,7 @@ def draw(results: dict, path: Path) -> None:
             print(f"{env_id}, {booster}: later half {late.mean:.0f} ({late.interval[0]:.0f} to {late.interval[1]:.0f})")
         title = f"{env_id}, {STEPS[env_id]:,} steps an iteration"
         axes.set(title=title, xlabel="iteration", ylabel="greedy return: mean and 95% interval", xticks=iterations[1::2])
+        axes.set_ylim(RETURN_RANGES[env_id])
         axes.title.set_fontsize(10)
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)

@@ -11,13 +11,15 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from dmq_results import Drift
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from threadpoolctl import threadpool_limits
 
+from benchmarks.dmq_results import Drift
+from benchmarks.offline import record
+from benchmarks.suite.probe_envs import AsRealValued
 from sb3_boost import DMQ, BoostedPolicyIteration
-from sb3_boost.compare import compare
+from sb3_boost.compare import compare, compare_policies
 from sb3_boost.compare.tables import markdown_table
 
 PROBLEMS = {"small": partial(gym.make, "CartPole-v1"), "large": lambda: gym.wrappers.TimeLimit(Drift(200, 20), 100)}
@@ -50,9 +52,11 @@ def measure(make_env: Callable[[], gym.Env], seed: int, folder: Path) -> Figures
     models = {}
     for name, learner in LEARNERS.items():
         # Rollouts are fitted only every few hundred thousand steps.
-        steps = 25 * STEPS if "rollout" in name else STEPS
+        steps = 12 * STEPS if "rollout" in name else STEPS
         models[name] = learner(make_vec_env(make_env, 8), seed=seed)
         yield f"`learn`, per step: {name}", once(partial(models[name].learn, steps)) / steps
+    real_valued = BoostedPolicyIteration(make_vec_env(make_env, 8, wrapper_class=AsRealValued), seed=seed)
+    yield "`learn`, per step: boosting, one real-valued action", once(partial(real_valued.learn, STEPS)) / STEPS
     batch = np.random.default_rng(seed).uniform(-0.2, 0.2, (BATCH, *make_env().observation_space.shape))
     for name in ("boosting", "DMQ", "PPO"):
         model = models[name]
@@ -68,7 +72,10 @@ def measure(make_env: Callable[[], gym.Env], seed: int, folder: Path) -> Figures
     yield "`rules`", usually(boosting.rules)
     yield "`feature_importances`", usually(boosting.feature_importances)
     yield "`explain` 100", usually(partial(boosting.explain, batch[:100]))
-    yield "`distill`", once(boosting.distill)
+    yield "`distill`, 100,000 steps", once(partial(boosting.distill, max_steps=100_000))
+    yield "`compare_policies`, 2 × 25 episodes", once(partial(compare_policies, make_env, {"a": boosting, "b": boosting}, 25))
+    log = record(make_env(), None, STEPS, 1, seed)
+    yield f"`learn_offline`, {STEPS:,} rows", once(partial(DMQ(make_env(), seed=seed).learn_offline, log))
     comparison = partial(compare, make_env, ["boost", "dmq"], seeds=[seed], steps=4000, n_jobs=1, progress_bar=False)
     yield "`compare` boosting and DMQ, 4,000 steps", once(partial(comparison, out=folder / "report"))
 
