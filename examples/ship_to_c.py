@@ -21,7 +21,7 @@ int main(void) {
 """
 
 model = BoostedPolicyIteration("CartPole-v1", feature_names=["position", "speed", "angle", "spin"], seed=0).learn()
-small = model.distill(max_leaves=4)
+small = model.distill(max_leaves=4, max_steps=150_000)
 print(f"From {model.policy.n_trees} trees to one: {small.distillation}")
 print(small.rules(action_names=["push left", "push right"]))
 

@@ -52,9 +52,14 @@ def distill(
         raise ValueError("Distilling plays episodes. Pass an env, as in distill(teacher, 'CartPole-v1').")
     if isinstance(teacher, ArrayAlgorithm):
         feature_names = feature_names or teacher.feature_names
+        action_levels = teacher.action_levels if action_levels is None else action_levels
     lend_statistics(teacher, env)
     student = BoostedPolicyIteration(
-        env=own_env if env is None else env, feature_names=feature_names, action_levels=action_levels, seed=seed
+        env=own_env if env is None else env,
+        feature_names=feature_names,
+        action_levels=action_levels,
+        truncation_is_terminal=getattr(teacher, "truncation_is_terminal", False),
+        seed=seed,
     )
     policy = student.policy
     student.normalization = policy.encoder.normalization

@@ -13,11 +13,14 @@ from tests.helpers import same_parameters, vec
 from tests.toy_envs import Sign
 
 SEED = 100
-# Those that hold on at least 9 seeds in 10. docs/benchmarks.md has the results of all.
+# Most of those that hold on at least 9 seeds in 10. docs/benchmarks.md has the results of all.
 RELIABLE = [
-    "pendulum_in_20_calls",
+    "pendulum_plus_1000",
+    "pendulum_in_20_files",
     "mountain_car_saved_early",
     "offset_in_episodes_of_fixed_length",
+    "offset_in_episodes_of_fixed_length,_real_valued",
+    "an_episode_without_end,_real_valued",
     "rare_prize",
     "heavy_tailed_noise",
     "reversal_in_a_new_env",
@@ -37,7 +40,7 @@ def test_a_probe_holds(name):
 
 @pytest.mark.parametrize(
     ("name", "floor"),
-    [("pendulum_plus_1000", -400), ("pendulum_on_256_envs", -600), ("rare_loss", 0.65), ("short_corridor", -20)],
+    [("pendulum_on_256_envs", -400), ("rare_loss", 0.65), ("reversal_unannounced", 0.8), ("short_corridor", -20)],
 )
 def test_a_probe_that_often_misses_its_bar_stays_far_from_the_wrong_answer(name, floor):
     assert PROBES[name].run(SEED) >= floor

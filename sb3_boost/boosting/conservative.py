@@ -34,6 +34,17 @@ def centre(values: np.ndarray, masks: np.ndarray, heads: ActionHeads) -> np.ndar
     return (values - heads.sum_per_head(values * heads.uniform(masks))[:, heads.head_of]) * masks
 
 
+def checked_play(policy: WeakPolicy, features: np.ndarray, n_levels: int) -> np.ndarray:
+    """A weak policy's probabilities. It may be the user's."""
+    probabilities = np.asarray(policy.predict(features))
+    if probabilities.shape != (len(features), n_levels) or not np.isfinite(probabilities).all():
+        raise ValueError(
+            f"{type(policy).__name__}.predict must return a finite probability for each row and action, of the shape "
+            f"{(len(features), n_levels)}. It returned the shape {probabilities.shape}, starting {probabilities[:1]}."
+        )
+    return probabilities
+
+
 class ConservativeBooster(Booster):
     """
     π_t = (1 - η_t) π_{t-1} + η_t π'_t, where a subclass boosts π'_t from N weak policies.

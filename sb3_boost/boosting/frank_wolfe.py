@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_boost.boosting.conservative import ConservativeBooster
+from sb3_boost.boosting.conservative import ConservativeBooster, checked_play
 from sb3_boost.boosting.interfaces import Batch, Context, WeakLearner
 from sb3_boost.boosting.mixture import Component
 from sb3_boost.boosting.weak_learners import TreeLearner, make_weak_learner
@@ -31,5 +31,6 @@ class FrankWolfeBooster(ConservativeBooster):
             rows = slice(index % min(batch.n_parts, len(gains)), None, batch.n_parts)
             targets = self.round_gains(scores[rows], gains[rows], np.ascontiguousarray(batch.masks[rows]), context.heads)
             policies.append(self.weak_learner.fit(np.ascontiguousarray(batch.features[rows]), targets, context))
-            scores = self.inner_step(scores, policies[-1].predict(batch.features), index + 1)
+            play = checked_play(policies[-1], batch.features, context.heads.n_levels)
+            scores = self.inner_step(scores, play, index + 1)
         return [self.combine(policies, context.heads)]

@@ -140,7 +140,7 @@ class OnlineRun(Protocol):
     """One online learner at work."""
 
     def policy(self) -> WeakPolicy:
-        """What it plays next."""
+        """What it plays next. Later updates must not change the object."""
 
     def update(self, features: np.ndarray, gains: np.ndarray) -> None:
         """Show it the gains of some states."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_boost.boosting.conservative import ConservativeBooster
+from sb3_boost.boosting.conservative import ConservativeBooster, checked_play
 from sb3_boost.boosting.interfaces import Batch, Context, OnlineLearner
 from sb3_boost.boosting.mixture import Component
 from sb3_boost.boosting.online_learners import StumpHedge, make_online_learner
@@ -52,8 +52,9 @@ class OnlineBooster(ConservativeBooster):
             scores = np.zeros(masks.shape)
             policies = [run.policy() for run in runs]
             for index, (run, policy) in enumerate(zip(runs, policies, strict=True)):
+                play = checked_play(policy, features, context.heads.n_levels)
                 run.update(features, self.round_gains(scores, gains[group], masks, context.heads))
-                scores = self.inner_step(scores, policy.predict(features), index + 1)
+                scores = self.inner_step(scores, play, index + 1)
             if number in due:
                 snapshots.append(self.combine(policies, context.heads))
         return snapshots

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_boost.boosting.interfaces import Context, WeakLearner
+from sb3_boost.boosting.interfaces import Context, OnlineLearner, WeakLearner
 from sb3_boost.common.settings import check_integer, find_part, make_part
 from sb3_boost.trees import Forest, TreeShape, bin_features, grow_tree
 
@@ -38,6 +38,8 @@ def is_estimator(choice: Any) -> bool:
 
 def make_weak_learner(choice: Any, kwargs: dict[str, Any] | None) -> WeakLearner:
     """The learner that ``weak_learner=choice`` stands for."""
+    if isinstance(choice, type) and issubclass(choice, OnlineLearner) and not issubclass(choice, WeakLearner):
+        raise ValueError(f"{choice.__name__} is an OnlineLearner. Pass booster='online' with it.")
     if is_estimator(choice):
         from sb3_boost.boosting.estimators import EstimatorLearner
 

@@ -106,6 +106,8 @@ def find_part(kind: str, choice: Any, built_in: Mapping[str, type[Part]], base: 
         return built_in[choice]
     if isinstance(choice, type) and issubclass(choice, base):
         return choice
+    if isinstance(choice, base):
+        raise ValueError(f"{kind} is an instance. Pass the class {type(choice).__name__}, and its arguments in {kind}_kwargs.")
     raise ValueError(
         f"{kind}={choice!r} is neither a known name nor a subclass of {base.__name__}. {suggest(choice, built_in)}"
     )

@@ -36,20 +36,21 @@ def read_log(data: Any, columns: Mapping[str, Any], policy: LinearQPolicy) -> St
         arrays = dict(data)
     else:
         raise ValueError(f"data must be a dict of arrays, a replay buffer or a DataFrame, not a {type(data).__name__}.")
-    if missing := [name for name in REQUIRED if name not in arrays]:
+    if missing := [name for name in REQUIRED if arrays.get(name) is None]:
         raise ValueError(f"data lacks '{missing[0]}'. It needs {', '.join(REQUIRED)}. {suggest(missing[0], map(str, arrays))}")
-    return _checked({name: arrays[name] for name in (*REQUIRED, *OPTIONAL) if name in arrays}, policy)
+    return _checked({name: arrays[name] for name in (*REQUIRED, *OPTIONAL) if arrays.get(name) is not None}, policy)
 
 
 def _from_table(table: Any, columns: Mapping[str, Any], policy: LinearQPolicy) -> dict[str, Any]:
     encoder = policy.encoder
     chosen = {name: name for name in (*REQUIRED, *OPTIONAL) if name in table.columns} | dict(columns)
+    chosen = {name: labels for name, labels in chosen.items() if labels is not None}
     arrays = {}
     for name in REQUIRED:
         if name not in chosen:
             raise ValueError(f"Say which column or columns hold the {name}, as in {name}=... They are {list(table.columns)}.")
     for name, labels in chosen.items():
-        labels = list(labels) if isinstance(labels, list | tuple) else [labels]
+        labels = list(labels) if np.ndim(labels) else [labels]
         for label in labels:
             if list(table.columns).count(label) != 1:
                 raise ValueError(f"{name}: the DataFrame must have one column {label!r}. {suggest(label, map(str, table))}")
@@ -57,6 +58,8 @@ def _from_table(table: Any, columns: Mapping[str, Any], policy: LinearQPolicy) -
         if name.endswith("observations"):
             if len(labels) != encoder.n_features:
                 raise ValueError(f"{name} names {len(labels)} column(s). Name one for each of {encoder.names}, in that order.")
+            if labels != encoder.names and set(labels) == set(encoder.names):
+                raise ValueError(f"{name} lists the features in another order than the space. Use {encoder.names}.")
             values = encoder.from_columns(values)
         arrays[name] = values
     return arrays
@@ -64,6 +67,8 @@ def _from_table(table: Any, columns: Mapping[str, Any], policy: LinearQPolicy) -
 
 def _from_replay_buffer(buffer: Any, policy: LinearQPolicy) -> dict[str, Any]:
     """The steps of one sub-env after another, oldest first."""
+    if buffer.action_space != policy.action_space:
+        raise ValueError(f"The buffer's actions are in {buffer.action_space}, not {policy.action_space}. Pass its own env.")
     size = buffer.size()
     # With optimize_memory_usage, the oldest observation of a full buffer has been overwritten.
     times = (np.arange(int(buffer.full and buffer.optimize_memory_usage), size) + buffer.pos * buffer.full) % max(size, 1)

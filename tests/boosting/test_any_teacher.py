@@ -166,3 +166,8 @@ def test_it_shows_where_the_rule_is_overruled():
 def test_bad_requests(settings, message):
     with pytest.raises(ValueError, match=message):
         distill(**{"teacher": lambda _: 0, "env": vec(Sign), **settings})
+
+
+def test_a_seed_does_not_cost_the_copy_its_teachers_grid():
+    teacher = BoostedPolicyIteration("Pendulum-v1", action_levels=3, seed=0).learn(400)
+    assert distill(teacher, seed=1, max_steps=8000).policy.heads.n_levels == 3

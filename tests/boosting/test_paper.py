@@ -264,6 +264,7 @@ def test_each_round_can_have_a_dataset_of_its_own():
         ({"booster": "frank_wolfe", "booster_kwargs": {"step_size": "nu_reset"}}, "n_iterations"),
         ({"booster": "frank_wolfe", "booster_kwargs": {"step_size": "episodes"}}, "Did you mean 'episodic'"),
         ({"booster": "frank_wolfe", "booster_kwargs": {"alpha": 0}}, "alpha must be"),
+        ({"booster": "frank_wolfe", "weak_learner": Feeble()}, "Pass the class Feeble"),
         ({"sampler": "rollout", "gamma": 1}, "gamma below 1"),
         ({"sampler": "rollout", "gae_lambda": 0.9}, "no setting 'gae_lambda'"),
         ({"reset_distribution": [0.5, 0.5]}, "dict of reset options"),

@@ -15,6 +15,7 @@ from sklearn.svm import LinearSVR
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreeRegressor
 
 from sb3_boost import BoostedPolicyIteration
+from sb3_boost.boosting import WeakLearner
 from sb3_boost.boosting.estimators import EstimatorLearner, EstimatorPolicy
 from sb3_boost.boosting.online_learners import StumpHedge
 from sb3_boost.boosting.weak_learners import make_weak_learner
@@ -134,3 +135,18 @@ def test_hedge_treats_each_head_by_itself_and_becomes_the_same_trees():
     played = run.policy().predict(features)
     np.testing.assert_allclose(np.add.reduceat(played, [0, 2], axis=1), 1, atol=1e-5)
     np.testing.assert_allclose(run.policy().to_forest().predict(features), played, atol=1e-6)
+
+
+@pytest.mark.parametrize("output", [lambda n: np.zeros(n), lambda n: np.full((n, 2), np.nan)], ids=["labels", "NaN"])
+def test_a_weak_policy_that_returns_no_probabilities_is_named(output):
+    class Broken(WeakLearner):
+        def fit(self, features, gains, context):
+            return self
+
+        def predict(self, features):
+            return output(len(features))
+
+    model = BoostedPolicyIteration("CartPole-v1", booster="frank_wolfe", weak_learner=Broken)
+    with pytest.raises(ValueError, match=r"Broken\.predict must return a finite probability"):
+        model.learn(100)
+    assert model.policy.decider.is_blank

@@ -149,3 +149,13 @@ def test_bad_requests(log):
     ]:
         with pytest.raises(ValueError, match=message):
             model.learn_offline(data)
+
+
+def test_columns_may_be_an_index_and_must_be_in_the_order_of_the_features(log):
+    table = pd.DataFrame(np.hstack([log["observations"], log["next_observations"]]), columns=["a", "b", "next_a", "next_b"])
+    table = table.assign(actions=log["actions"], rewards=log["rewards"], terminations=log["terminations"])
+    model, same = (DMQ(Sign(), feature_names=["a", "b"], seed=0) for _ in range(2))
+    model.learn_offline(table, observations=table.columns[:2], next_observations=table.columns[2:4], truncations=None)
+    assert same_parameters(model, same.learn_offline(log | {"truncations": None}))
+    with pytest.raises(ValueError, match="in another order"):
+        model.learn_offline(table, observations=["b", "a"], next_observations=["next_b", "next_a"])

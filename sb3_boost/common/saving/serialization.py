@@ -63,7 +63,7 @@ def to_json(value: Any, built_in: Mapping[str, type]) -> Any:
         return {_TAG: "class", "name": value.__name__}
     if built_in.get(type(value).__name__) is type(value) and hasattr(value, "get_params"):
         return {_TAG: "estimator", "name": type(value).__name__, "arguments": to_json(value.get_params(deep=False), built_in)}
-    raise NotJsonError(type(value).__name__)
+    raise NotJsonError(f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__)
 
 
 def from_json(data: Any, built_in: Mapping[str, type]) -> Any:

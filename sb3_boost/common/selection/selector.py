@@ -151,7 +151,7 @@ class Selector:
         while self.collector.model.num_timesteps < end and self.interval != 0:
             alive = [one for one in contenders if all(self._lead(other, one, 3) <= 0 for other in contenders)]
             # One at a time up to the least that counts, so that a short budget still compares two.
-            nominee = min(alive, key=lambda one: (max(len(one.returns), MIN_EPISODES - 1), one is not holder))
+            nominee = min(alive or contenders, key=lambda one: (max(len(one.returns), MIN_EPISODES - 1), one is not holder))
             if self.open_ended and (len(alive) == 1 or len(nominee.returns) >= MAX_EPISODES):
                 break
             self._play_round(nominee, end)
@@ -162,8 +162,9 @@ class Selector:
             warnings.warn(
                 "Too few steps to show that learning beat the initial policy, so it stays. Learn for longer.", stacklevel=4
             )
-        challenger = max(contenders, key=lambda candidate: self._lead(candidate, holder, 1))
-        kept = challenger if self._lead(challenger, holder, 1) > 0 else holder
+        kept = self._winner(contenders, final)
+        if holder is not final and self._lead(kept, holder, 1) <= 0:
+            kept = self._winner(contenders, holder)
 
         kinds = dict.fromkeys(contenders, "checkpoint") | {final: "last"}
         if self.baseline is not None:
@@ -171,6 +172,11 @@ class Selector:
         # The user most wants to know what was gained since the call began, and else what the choice was worth.
         others = sorted((one for one in contenders if one is not kept), key=lambda one: one is not self.baseline)
         return kept.decider, Selection.of(kinds[kept], kept, [(kinds[one], one) for one in others])
+
+    def _winner(self, contenders: list[Candidate], holder: Candidate) -> Candidate:
+        """The holder, unless another is shown to be better."""
+        challenger = max(contenders, key=lambda candidate: self._lead(candidate, holder, 1))
+        return challenger if self._lead(challenger, holder, 1) > 0 else holder
 
     def _lead(self, one: Candidate, other: Candidate, n_errors: float) -> float:
         return one.lead_over(other, n_errors, self.collector.reward_bounds)
