@@ -69,9 +69,11 @@ class GradientCritic(ActionValueCritic):
         self._network.fit(taken, np.zeros((len(taken), 0)), returns, sample.n_updates, rng)
 
         batch = rng.permutation(len(states))[:batch_size]
-        return self._gradients(policy, states[batch], means[batch], rng)
+        return self._gradients(policy, states[batch], means[batch], sample.caution, rng)
 
-    def _gradients(self, policy: Gaussian, states: np.ndarray, means: np.ndarray, rng: np.random.Generator) -> GradientBatch:
+    def _gradients(
+        self, policy: Gaussian, states: np.ndarray, means: np.ndarray, caution: float, rng: np.random.Generator
+    ) -> GradientBatch:
         """The slopes of Q on either side of the mean give its gradient, and their difference its curvature."""
         heads = policy.heads
         draws = rng.normal(size=means.shape)
@@ -84,7 +86,7 @@ class GradientCritic(ActionValueCritic):
         slopes = (above + below) * to_unit
         is_inside = np.abs(unit_means) < NEAR_BOUND
         self._exploration.adapt(slopes * is_inside, (below - above) * draws * to_unit * is_inside)
-        return GradientBatch(states, unit_means, policy.noise, with_even_lengths(slopes * policy.noise))
+        return GradientBatch(states, unit_means, policy.noise, with_even_lengths(slopes * policy.noise, caution))
 
 
 class AllActionsCritic(ActionValueCritic):
@@ -119,12 +121,12 @@ class AllActionsCritic(ActionValueCritic):
         rows = sample.rows.searchsorted(sample.steps[batch])
         gains = self._network.outputs(states[rows])[:, 1:] * self._network.is_informed
         gains -= heads.sum_per_head(gains * probabilities[rows])[:, heads.head_of]
-        gains = with_even_lengths(gains * masks[rows])
+        gains = with_even_lengths(gains * masks[rows], sample.caution)
         behaviour = buffer["behaviour"][sample.steps[batch]]
         return Batch(states[rows], masks[rows], chosen[batch], behaviour, np.vecdot(gains, chosen[batch]), all_gains=gains)
 
 
-def with_even_lengths(gains: np.ndarray) -> np.ndarray:
-    """Normalise each state's gains to a root mean square of about 1."""
+def with_even_lengths(gains: np.ndarray, caution: float) -> np.ndarray:
+    """Normalise each state's gains to a root mean square of about 1. With caution, a few large gains keep their weight."""
     sizes = np.sqrt((gains**2).mean(axis=1, keepdims=True))
-    return gains / (sizes + SIZE_FLOOR * sizes.mean()) if sizes.any() else gains
+    return gains / (sizes.mean() * (1 + SIZE_FLOOR) + (sizes - sizes.mean()) / caution) if sizes.any() else gains

@@ -1,5 +1,6 @@
 """Q as a network, in units that follow the data, and its fit to the λ-returns of a buffer."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,6 +14,9 @@ from sb3_boost.linear.feature_maps import checked_array
 
 #: How many times a step is replayed, on average.
 REPLAY_RATIO = 32
+#: Errors are ordinary up to this kurtosis, twice a Gaussian's. Beyond it, the replay ratio falls by up to this factor.
+USUAL_KURTOSIS = 6
+MAX_CAUTION = 16
 #: The λ-returns of an iteration are computed on this many steps per row of the booster's batch, or on all new ones.
 STEPS_PER_BATCH_ROW = 2
 #: How far the inputs' centre and scale move towards those of each new sample.
@@ -122,7 +126,13 @@ class ReplaySample:
         self.rows = np.union1d(
             self.steps, (self.steps + buffer["to_next_state"][self.steps])[~buffer["terminated"][self.steps]]
         )
-        self.n_updates = -(-REPLAY_RATIO * len(buffer.newest_steps) // MINIBATCH)
+        #: From 1 up: how far the returns are ruled by rare outcomes that Q does not foresee. Set by :meth:`returns`.
+        self.caution = 1.0
+
+    @property
+    def n_updates(self) -> int:
+        """A network that replays a rare outcome often learns it as a fact about that one state, and the others look safe."""
+        return math.ceil(REPLAY_RATIO * len(self._buffer.newest_steps) / MINIBATCH / self.caution)
 
     def returns(
         self, values_at_rows: np.ndarray, rewards: np.ndarray, gamma: float, gae_lambda: float, context: Context
@@ -132,4 +142,16 @@ class ReplaySample:
         values[self.rows] = values_at_rows
         returns = self._buffer.returns(self.steps, rewards, values, gamma, gae_lambda)
         context.logger.record("train/explained_variance", explained_variance(values[self.steps], returns))
+        self.caution = _caution(returns - values[self.steps], returns)
+        context.logger.record("train/caution", self.caution)
         return returns
+
+
+def _caution(errors: np.ndarray, returns: np.ndarray) -> float:
+    """The errors' kurtosis, times their share of the returns' variance, relative to the usual."""
+    scale = np.ptp(returns)
+    if not (scale and np.ptp(errors)):
+        return 1.0
+    squares = ((errors - errors.mean()) / scale) ** 2
+    kurtosis = np.mean(squares**2) / (squares.mean() * max(squares.mean(), (returns / scale).var()))
+    return float(np.clip(kurtosis / USUAL_KURTOSIS, 1, MAX_CAUTION))
