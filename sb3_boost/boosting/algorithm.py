@@ -20,6 +20,7 @@ from sb3_boost.boosting.policies import TreePolicy
 from sb3_boost.boosting.rollout_sampler import RolloutSampler
 from sb3_boost.boosting.weak_learners import TreeLearner
 from sb3_boost.common.actions import DEFAULT_FLOAT_LEVELS, ActionLevels, is_float_box
+from sb3_boost.common.algorithm import ArrayAlgorithm
 from sb3_boost.common.env.collector import Collector, ResetDistribution
 from sb3_boost.common.env.vec_env import AnyEnv
 from sb3_boost.common.saving.serialization import BuiltInClasses
@@ -38,7 +39,7 @@ SAMPLERS: dict[str, type[Sampler]] = {"critic": CriticSampler, "rollout": Rollou
 _SKLEARN_TREES = [f"sklearn.tree:{kind}Tree{task}" for kind in ("Decision", "Extra") for task in ("Classifier", "Regressor")]
 
 
-class BoostedPolicyIteration(ExportableAlgorithm):
+class BoostedPolicyIteration(ExportableAlgorithm, ArrayAlgorithm):
     """
     Policy iteration in which each improvement is boosted from small decision trees.
 

@@ -11,6 +11,7 @@ from stable_baselines3.common.policies import BasePolicy
 from sb3_boost._threads import thread_pools
 from sb3_boost.boosting import BoostedPolicyIteration
 from sb3_boost.common.actions import ActionLevels
+from sb3_boost.common.algorithm import ArrayAlgorithm
 from sb3_boost.common.env.collector import Collector
 from sb3_boost.common.env.normalization import observation_normalizer
 from sb3_boost.common.env.vec_env import AnyEnv
@@ -35,7 +36,7 @@ MAX_HORIZON = 10_000
 MAX_CATCH_UP = 20_000
 
 
-class DMQ(ExportableAlgorithm):
+class DMQ(ExportableAlgorithm, ArrayAlgorithm):
     """
     Difference Maximization Q-learning: linear Q-learning that explores wherever two functions that fit the data disagree.
 

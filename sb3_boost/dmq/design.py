@@ -11,7 +11,7 @@ from sb3_boost.linear.matrices import Matrix, mean_square_norm, one_hot_rows
 from sb3_boost.linear.ridge import Ridge, make_ridge
 from sb3_boost.linear.sketched_ridge import SketchedRidge
 
-#: The ridge penalty, relative to |φ|²: with bumps that overlap, whose fits would extrapolate wildly, and without.
+#: The ridge penalty, relative to |φ|²: with RBFs that overlap, whose fits would extrapolate wildly, and without.
 SMOOTH_PENALTY = 0.04
 PENALTY = 1e-8
 
@@ -30,9 +30,9 @@ class Design:
             self.encode = _VisitedCells(feature_map, data.states)
         #: Of the stored states.
         self.features = self.encode(data.states)
-        self.n_bumps = len(feature_map.bump_centers) if isinstance(feature_map, Basis) else 0
+        self.n_rbfs = len(feature_map.bump_centers) if isinstance(feature_map, Basis) else 0
         self._is_sketched = isinstance(feature_map, Basis) and needs_sketch(feature_map, data)
-        overlap = self.n_bumps and self.features[:, -self.n_bumps :].sum() > 2 * len(data.states)
+        overlap = self.n_rbfs and self.features[:, -self.n_rbfs :].sum() > 2 * len(data.states)
         #: Whether the features overlap so widely that they can only approximate Q.
         self.is_smooth = bool(self._is_sketched or overlap)
         self._penalty = (SMOOTH_PENALTY if self.is_smooth else PENALTY) * mean_square_norm(self.features)

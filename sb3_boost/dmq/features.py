@@ -8,25 +8,25 @@ import numpy as np
 from sb3_boost.common.env.observations import ObservationEncoder
 from sb3_boost.dmq.linear_q import MAX_WEIGHTS, check_weight_count
 from sb3_boost.dmq.transitions import END, Transitions
-from sb3_boost.linear.basis_fitting import SAMPLE_SIZE, linear_basis, predicts_better, with_bumps, with_spikes
+from sb3_boost.linear.basis_fitting import SAMPLE_SIZE, linear_basis, predicts_better, with_narrow_rbfs, with_wide_rbfs
 from sb3_boost.linear.feature_maps import MAX_CELLS, Basis, FeatureMap, Table, UserFeatures
 from sb3_boost.linear.sketched_ridge import MAX_EXACT_FEATURES, principal_directions
 
 #: Most combinations of several categorical columns that get a table.
 MAX_JOINT_CELLS = 4096
-#: Most bumps, and the budget of bumps² x actions x steps that lowers it.
-MAX_BUMPS = 160
-BUMP_BUDGET = 2**21
-MAX_BUMPS_FOR_LOG = 384
-#: The samples of each action and step that a bump takes.
-STEPS_PER_BUMP = 4
-#: States that have come this many times on average get a spike each, if there are at most this many and they fit the budget.
+#: Most wide radial basis features (RBFs), and the budget of RBFs² x actions x steps that lowers it.
+MAX_WIDE_RBFS = 160
+WIDE_RBF_BUDGET = 2**21
+MAX_WIDE_RBFS_FOR_LOG = 384
+#: The samples of each action and step that an RBF takes.
+STEPS_PER_RBF = 4
+#: States that have come this many times on average get a narrow RBF each, up to this many and within this budget.
 RECURRING = 3
-MAX_SPIKES = 512
-SPIKE_BUDGET = 2**22
+MAX_NARROW_RBFS = 512
+NARROW_RBF_BUDGET = 2**22
 #: A transformer such as PCA(100) refuses to fit on a few states, so it waits for this many steps.
 TRANSFORMER_BATCH = 1024
-#: The test for bumps looks at this many actions, the commonest, and at this many columns of the next state.
+#: The test for RBFs looks at this many actions, the commonest, and at this many columns of the next state.
 TESTED_ACTIONS = 4
 TESTED_COLUMNS = 16
 
@@ -75,14 +75,15 @@ class FeatureChooser:
         #: The steps to take before the first call, if the budget allows.
         self.first_batch = TRANSFORMER_BATCH if _is_unfitted(features) else 0
         self._table = self._make_table()
-        self._needs_bumps = False
+        #: Once a test has shown that radial basis features help, they stay.
+        self.needs_rbfs = False
         self._size_at_test = 0
 
     def __call__(self, data: Transitions, rng: np.random.Generator, is_for_log: bool = False) -> FeatureMap:
         """
         A feature map for the stored states, of which there must be some.
 
-        :param is_for_log: It is fitted once, and must be able to follow the logged policy, so it gets more bumps.
+        :param is_for_log: It is fitted once, and must be able to follow the logged policy, so it gets more RBFs.
         """
         if self.features is not None:
             feature_map: FeatureMap = self._from_user(data.states)
@@ -112,29 +113,29 @@ class FeatureChooser:
             return plain
         n_fits = self.n_levels * self.n_actions
         distinct = data.distinct_observations()
-        # Spikes say nothing about a new state. As Good and Turing showed, those seen once are as likely as new ones.
+        # Narrow RBFs say nothing about a new state. By Good and Turing, new states are as likely as those seen once.
         expects_new = is_for_log and np.count_nonzero(np.bincount(data.sources, data.counts) == 1) > 0.005 * data.counts.sum()
         if not expects_new and 1 < len(distinct) <= min(
-            data.counts.sum() / RECURRING, MAX_SPIKES, math.isqrt(SPIKE_BUDGET // n_fits)
+            data.counts.sum() / RECURRING, MAX_NARROW_RBFS, math.isqrt(NARROW_RBF_BUDGET // n_fits)
         ):
-            return with_spikes(plain, data.states[distinct])
+            return with_narrow_rbfs(plain, data.states[distinct])
         if is_for_log and not needs_sketch(plain, data):
             most = min(
-                MAX_BUMPS_FOR_LOG,
-                math.isqrt(SPIKE_BUDGET // n_fits),
-                int(data.counts.sum()) // (STEPS_PER_BUMP * self.n_levels),
+                MAX_WIDE_RBFS_FOR_LOG,
+                math.isqrt(NARROW_RBF_BUDGET // n_fits),
+                int(data.counts.sum()) // (STEPS_PER_RBF * self.n_levels),
             )
-            return with_bumps(plain, data.states[distinct], most, rng)
-        if not self._needs_bumps and data.counts.sum() >= 1.5 * self._size_at_test:
+            return with_wide_rbfs(plain, data.states[distinct], most, rng)
+        if not self.needs_rbfs and data.counts.sum() >= 1.5 * self._size_at_test:
             self._size_at_test = data.counts.sum()
-            self._needs_bumps = self._bumps_help(plain, data, rng)
-        if not self._needs_bumps:
+            self.needs_rbfs = self._rbfs_help(plain, data, rng)
+        if not self.needs_rbfs:
             return plain
-        n_bumps = min(MAX_BUMPS, math.isqrt(BUMP_BUDGET // n_fits), int(data.counts.sum()) // (STEPS_PER_BUMP * n_fits))
-        return with_bumps(plain, data.states, n_bumps, rng)
+        n_rbfs = min(MAX_WIDE_RBFS, math.isqrt(WIDE_RBF_BUDGET // n_fits), int(data.counts.sum()) // (STEPS_PER_RBF * n_fits))
+        return with_wide_rbfs(plain, data.states, n_rbfs, rng)
 
-    def _bumps_help(self, plain: Basis, data: Transitions, rng: np.random.Generator) -> bool:
-        """If rewards, endings and next states are linear in the state, backups keep Q linear and bumps only add noise."""
+    def _rbfs_help(self, plain: Basis, data: Transitions, rng: np.random.Generator) -> bool:
+        """If rewards, endings and next states are linear in the state, backups keep Q linear and RBFs only add noise."""
         tested = np.sort(np.argsort(-np.bincount(data.actions), kind="stable")[:TESTED_ACTIONS])
         rows = rng.permutation(np.flatnonzero(np.isin(data.actions, tested)))[:SAMPLE_SIZE]
         rows = np.repeat(rows, np.minimum(data.counts[rows], max(1, SAMPLE_SIZE // len(rows))).astype(np.int64))
@@ -144,9 +145,9 @@ class FeatureChooser:
         columns = rng.permutation(following.shape[1])[:TESTED_COLUMNS]
         rewards = data.rewards[rows] + np.sqrt(data.reward_variances[rows]) * rng.standard_normal(len(rows))
         targets = np.column_stack([rewards, ended, following[:, columns]])
-        if needs_sketch(plain, data):  # Bumps are of use only if the states lie close to a few directions.
+        if needs_sketch(plain, data):  # RBFs are of use only if the states lie close to a few directions.
             points = (states - plain.center) / plain.scale
             states = points @ principal_directions(points)
             plain = Basis.affine(np.zeros(states.shape[1]), np.ones(states.shape[1]))
-        richer = with_bumps(plain, states, min(MAX_BUMPS // 4, len(rows) // (4 * STEPS_PER_BUMP * len(tested))), rng)
+        richer = with_wide_rbfs(plain, states, min(MAX_WIDE_RBFS // 4, len(rows) // (4 * STEPS_PER_RBF * len(tested))), rng)
         return predicts_better(richer, plain, states, tested.searchsorted(data.actions[rows]), targets)

@@ -84,10 +84,10 @@ def make_plan(data: Transitions, feature_map: FeatureMap, problem: Problem, opti
         bounds = floors[index], np.array([tops[index], optimism.ceilings[index]])
         level = _Level(data, features, slice(*edges[index : index + 2]), design.ridge, optimism, bounds)
         if problem.horizon:
-            level.prepare(values, design.n_bumps)
+            level.prepare(values, design.n_rbfs)
             level.back_up(values, problem.gamma)
         else:
-            level.converge(values, problem.gamma, design.n_bumps, last)
+            level.converge(values, problem.gamma, design.n_rbfs, last)
         weights[:, index] = level.weights.transpose(2, 0, 1)
         intercepts[:, index] = level.intercepts
         ridges[index] = level.ridge
@@ -127,20 +127,20 @@ class _Level:
         leverages = self.ridge.leverages(self.features)
         legal = data.legal[states].copy()
         self.leverages = leverages.ravel()[self.pairs]
-        # Where the mask is not known, the actions that the data vouch for stand in for the legal ones.
+        # Where the mask is not known, the actions that the data cover stand in for the legal ones.
         unknown = np.flatnonzero(~legal.any(axis=1))
         legal[unknown] = leverages[unknown] <= np.maximum(UNSEEN, leverages[unknown].min(axis=1, keepdims=True))
         self.offsets = np.where(legal[:, :, None], np.stack([np.zeros(self.shape), optimism.bonus(leverages)], 2), -np.inf)
 
-    def prepare(self, values: np.ndarray, n_bumps: int) -> None:
-        """Fit the rewards. They are fitted apart from the next values, so that noise in one does not blur the other."""
+    def prepare(self, values: np.ndarray, n_rbfs: int) -> None:
+        """Fit the rewards. They are fitted apart from the next values, so that noise in one does not smooth the other."""
         rewards = self.data.rewards[self.rows]
         self.successors = self.data.successors[self.rows]
         self.lowest_reward = rewards.min() if len(rewards) else self.bounds[0]
         sums = self._sum_per_pair(rewards - self.lowest_reward)
-        ridge = self._smoothed(rewards[None], self.data.reward_variances[self.rows], n_bumps)
+        ridge = self._smoothed(rewards[None], self.data.reward_variances[self.rows], n_rbfs)
         self.reward_weights = ridge.solve(sums[:, :, None])
-        self.value_ridge = self._smoothed(values[self.successors].T, 0.0, n_bumps)
+        self.value_ridge = self._smoothed(values[self.successors].T, 0.0, n_rbfs)
 
     def back_up(self, values: np.ndarray, gamma: float) -> None:
         """Regress on r + γV(s'), and write the new V of this level's states into ``values``."""
@@ -154,7 +154,7 @@ class _Level:
         self.fitted = (self.features @ self.weights.reshape(len(self.weights), -1)).reshape(*self.shape, 2)
         values[self.states] = self._best(self.fitted, self.intercepts)
 
-    def converge(self, values: np.ndarray, gamma: float, n_bumps: int, last: Plan | None) -> None:
+    def converge(self, values: np.ndarray, gamma: float, n_rbfs: int, last: Plan | None) -> None:
         """Back up until the values settle or the sweeps run out, starting from the last plan if there is one."""
         if last is None:
             self.prepare(values, 0)
@@ -163,7 +163,7 @@ class _Level:
             old = last.encode(self.data.states)
             fitted = np.stack([old @ weights[0] for weights in last.weights], axis=2)
             values[self.states] = self._best(fitted, last.intercepts[:, 0])
-        self.prepare(values, n_bumps)
+        self.prepare(values, n_rbfs)
         cost = self.features.size * self.data.n_actions + 16 * len(self.pairs)
         self._sweep(values, gamma, np.clip(SWEEP_BUDGET // cost, MIN_SWEEPS, MAX_SWEEPS))
 
@@ -177,13 +177,13 @@ class _Level:
     def fitted_at_data(self) -> np.ndarray:
         return self.intercepts[0] + self.fitted.reshape(-1, 2)[self.pairs, 0]
 
-    def _smoothed(self, targets: np.ndarray, variances: np.ndarray | float, n_bumps: int) -> Ridge:
-        if not n_bumps or not targets.size:
+    def _smoothed(self, targets: np.ndarray, variances: np.ndarray | float, n_rbfs: int) -> Ridge:
+        if not n_rbfs or not targets.size:
             return self.ridge
         targets = targets - targets.min(axis=1, keepdims=True)
         sums = np.stack([self._sum_per_pair(target) for target in targets], axis=2)
         return self.ridge.smoothed(
-            sums, (targets**2 + variances) @ self.data.counts[self.rows], self.features.shape[1] - n_bumps
+            sums, (targets**2 + variances) @ self.data.counts[self.rows], self.features.shape[1] - n_rbfs
         )
 
     def _best(self, fitted: np.ndarray, intercepts: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ MIN_BATCH = 64
 BATCH_SHARE = 0.1
 ONE_SWEEP_SHARE = 0.03
 #: Unless it meets something unseen, it is followed for this share of the steps so far. One that confirms goes stale sooner.
-CALM_SHARE = 0.15
+ROUTINE_SHARE = 0.15
 CONFIRMING_SHARE = 0.05
 #: Until this many steps have ended an episode or paid more than usual, smooth features get a bonus everywhere.
 MIN_UNUSUAL_STEPS = 32
@@ -135,8 +135,8 @@ class PlanningExplorer(Explorer):
         if is_confirming:
             # Long enough to get anywhere, so that a batch without flags means something.
             shortest = max(shortest, n_envs * LONGEST_EPISODE)
-        calm_share = CONFIRMING_SHARE if is_confirming else CALM_SHARE
-        return shortest, max(shortest, min(calm_share * self._n_steps_taken, self.buffer_size))
+        longest_share = CONFIRMING_SHARE if is_confirming else ROUTINE_SHARE
+        return shortest, max(shortest, min(longest_share * self._n_steps_taken, self.buffer_size))
 
     def fit(self, rng: np.random.Generator) -> LinearQ | None:
         data = self.data
@@ -188,12 +188,16 @@ class PlanningExplorer(Explorer):
             **self._last_sound[0].to_arrays(),
             "progress": progress,
             "n_levels": np.array(self.problem.horizon or 1, np.int64),
+            "needs_rbfs": np.array(self.problem.choose_features.needs_rbfs),
         }
 
     def load_arrays(self, arrays: Mapping[str, np.ndarray]) -> None:
         if "progress" in arrays and self.data.load_arrays(arrays, self.problem.horizon or 1, self.problem.n_categories):
             progress = np.maximum(checked_array(arrays, "progress", np.int64, 3), 0).tolist()
             self._n_steps_taken, self._confirmation.min_visits, self._confirmation.n_steps = progress
+            self.problem.choose_features.needs_rbfs = (
+                "needs_rbfs" in arrays and checked_array(arrays, "needs_rbfs", bool).item()
+            )
             self.keep(self.data)
 
     def _act(self, plan: Plan | None, collector: Collector, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -1,13 +1,16 @@
 """The methods by which either algorithm's policy is taken out."""
 
 import os
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
-from sb3_boost.common.algorithm import ArrayAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+
+from sb3_boost.common.env.normalization import Normalization
 from sb3_boost.common.extras import require
+from sb3_boost.common.policies import ArrayPolicy
 from sb3_boost.common.saving.archive import writing
 from sb3_boost.export.action_map import draw_map, map_actions
 from sb3_boost.export.c_source import to_c
@@ -21,8 +24,12 @@ if TYPE_CHECKING:
 _DECIDING = ("predict", "prepare", "legal", "extend", "_decide")
 
 
-class ExportableAlgorithm(ArrayAlgorithm):
-    """An algorithm that can state its greedy policy as arrays."""
+class ExportableAlgorithm(ABC):
+    """A mixin for an algorithm that can state its greedy policy as arrays."""
+
+    policy: ArrayPolicy
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]]
+    normalization: Normalization | None
 
     @abstractmethod
     def _rule(self) -> Rule:
@@ -37,7 +44,8 @@ class ExportableAlgorithm(ArrayAlgorithm):
                 f"Move that logic into a wrapper of the env, and train a {built_in.__name__}."
             )
         units = Units(policy.encoder.fields, self.normalization)
-        return Program(policy.encoder, units, policy.heads, policy.needs_masks, self._rule(), self._starts_from_users_policy())
+        has_initial_policy = getattr(policy, "initial_policy", None) is not None
+        return Program(policy.encoder, units, policy.heads, policy.needs_masks, self._rule(), has_initial_policy)
 
     def export(self, path: str | os.PathLike, prefix: str = "policy", precision: str = "float64") -> None:
         """

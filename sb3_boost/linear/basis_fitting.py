@@ -11,12 +11,12 @@ from sb3_boost.linear.ridge import make_ridge
 
 #: A column of more categories than this is taken for a count, and gets no indicators.
 MAX_INDICATED_CATEGORIES = 32
-#: Most states that bumps are placed among.
+#: Most states that radial basis features (RBFs) are placed among.
 SAMPLE_SIZE = 4096
-#: A bump's width, in distances from a center to its nearest neighbour.
+#: An RBF's width, in distances from a center to its nearest neighbour.
 WIDTH = 3.5
-SPIKE_WIDTH = 0.2
-#: Bumps are needed if they cut a held-out squared error to this share of what it is without them.
+NARROW_WIDTH = 0.2
+#: RBFs are needed if they cut a held-out squared error to this share of what it is without them.
 NEEDED_GAIN = 0.8
 
 
@@ -37,16 +37,16 @@ def linear_basis(states: np.ndarray, n_categories: np.ndarray) -> Basis:
     return replace(basis, indicators=np.array(pairs, np.int64).reshape(-1, 2))
 
 
-def with_bumps(basis: Basis, states: np.ndarray, n_bumps: int, rng: np.random.Generator) -> Basis:
-    """Add up to ``n_bumps`` bumps, centred on states that are spread out by k-means++ seeding."""
+def with_wide_rbfs(basis: Basis, states: np.ndarray, n_rbfs: int, rng: np.random.Generator) -> Basis:
+    """Add up to ``n_rbfs`` RBFs, centred on states that are spread out by k-means++ seeding."""
     points = (states[rng.permutation(len(states))[:SAMPLE_SIZE]] - basis.center) / basis.scale
     norms = np.vecdot(points, points)
     chosen = [0]
     nearest = np.full(len(points), np.inf)
-    while len(chosen) < n_bumps:
+    while len(chosen) < n_rbfs:
         nearest = np.minimum(nearest, norms - 2 * (points @ points[chosen[-1]]) + norms[chosen[-1]])
         cumulative = np.cumsum(np.where(nearest > 1e-9, nearest, 0))
-        if cumulative[-1] == 0:  # Every distinct state has its bump.
+        if cumulative[-1] == 0:  # Every distinct state has its RBF.
             break
         chosen.append(int(cumulative.searchsorted(rng.random() * cumulative[-1], "right")))
     if len(chosen) < 2:
@@ -55,10 +55,10 @@ def with_bumps(basis: Basis, states: np.ndarray, n_bumps: int, rng: np.random.Ge
     return replace(basis, bump_centers=points[chosen], bump_sharpness=np.full(len(chosen), sharpness))
 
 
-def with_spikes(basis: Basis, states: np.ndarray) -> Basis:
-    """Add a bump on each of two or more distinct states, so narrow that it is nearly an indicator."""
+def with_narrow_rbfs(basis: Basis, states: np.ndarray) -> Basis:
+    """Add an RBF on each of two or more distinct states, so narrow that it is nearly an indicator."""
     centers = (states - basis.center) / basis.scale
-    return replace(basis, bump_centers=centers, bump_sharpness=_sharpness(SPIKE_WIDTH**2 * _nearest_distances(centers)))
+    return replace(basis, bump_centers=centers, bump_sharpness=_sharpness(NARROW_WIDTH**2 * _nearest_distances(centers)))
 
 
 def predicts_better(richer: Basis, plain: Basis, states: np.ndarray, actions: np.ndarray, targets: np.ndarray) -> bool:

@@ -76,16 +76,17 @@ class Table:
 @dataclass(frozen=True, eq=False)
 class Basis:
     """
-    Four blocks, in this order: the columns z = (state - center) / scale, a constant, indicators, and bumps.
+    Four blocks, in this order: the columns z = (state - center) / scale, a constant, indicators, and RBFs.
 
-    A bump is q⁴ with q = 1 / (1 + sharpness · |z - c|²): close to a Gaussian, without an exponential.
+    A radial basis feature (RBF) is q⁴ with q = 1 / (1 + sharpness · |z - c|²): close to a Gaussian, without an exponential.
+    Saved files and the names of weights call it a bump.
 
     :param center: Per column.
     :param scale: Per column; positive.
     :param constant: 1, or 0 where the columns are themselves one-hot.
     :param indicators: Rows of (column, category).
-    :param bump_centers: A row c per bump.
-    :param bump_sharpness: Per bump; positive.
+    :param bump_centers: A row c per RBF.
+    :param bump_sharpness: Per RBF; positive.
     """
 
     center: np.ndarray
@@ -97,7 +98,7 @@ class Basis:
 
     @classmethod
     def affine(cls, center: np.ndarray, scale: np.ndarray, constant: float = 1.0) -> Self:
-        """A basis without indicators and bumps."""
+        """A basis without indicators and RBFs."""
         return cls(center, scale, constant, np.zeros((0, 2), np.int64), np.zeros((0, len(center))), np.zeros(0))
 
     @property
@@ -223,20 +224,20 @@ def _expand(
     start: int,
     stop: int,
 ) -> None:
-    n_columns, n_bumps = centers_by_column.shape
-    first_bump = n_columns + 1 + len(indicators)
-    distances = np.empty(n_bumps)
+    n_columns, n_rbfs = centers_by_column.shape
+    first_rbf = n_columns + 1 + len(indicators)
+    distances = np.empty(n_rbfs)
     for row in range(start, stop):
         distances[:] = 0
         for column in range(n_columns):
             z = features[row, column] = (states[row, column] - center[column]) / scale[column]
-            for bump in range(n_bumps):
-                offset = z - centers_by_column[column, bump]
-                distances[bump] += offset * offset
+            for rbf in range(n_rbfs):
+                offset = z - centers_by_column[column, rbf]
+                distances[rbf] += offset * offset
         features[row, n_columns] = constant
         for index in range(len(indicators)):
             features[row, n_columns + 1 + index] = states[row, indicators[index, 0]] == indicators[index, 1]
-        bumps = features[row, first_bump:]
-        for bump in range(n_bumps):
-            q = 1 / (1 + sharpness[bump] * distances[bump])
-            bumps[bump] = (q * q) * (q * q)
+        rbfs = features[row, first_rbf:]
+        for rbf in range(n_rbfs):
+            q = 1 / (1 + sharpness[rbf] * distances[rbf])
+            rbfs[rbf] = (q * q) * (q * q)

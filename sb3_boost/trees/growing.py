@@ -1,8 +1,8 @@
 """
 Grow one tree with several outputs from gradient histograms.
 
-A leaf with gradient sums G and curvature sums H has the value G / (H + l2) and scores Σ G² / (H + l2).
-With unit curvatures and no penalty that is a least-squares regression tree.
+A leaf with gradient sums G and Hessian sums H has the value G / (H + l2) and scores Σ G² / (H + l2).
+With unit Hessians and no penalty that is a least-squares regression tree.
 """
 
 import math
@@ -27,7 +27,7 @@ class TreeShape(NamedTuple):
     :param max_depth: Most splits on a path.
     :param max_leaves: Most leaves. The split that gains most is made first.
     :param min_leaf: Fewest rows in a leaf.
-    :param l2: Added to every leaf's curvature.
+    :param l2: Added to every leaf's Hessian.
     :param noise: The score that one free parameter gains on pure noise. A split into two sets of categories
         has many, and is charged for them, so that a column is split by order unless sets are really better.
     """
@@ -44,7 +44,7 @@ def grow_tree(
 ) -> tuple[Forest, np.ndarray]:
     """
     :param data: The binned rows.
-    :param statistics: Per row, k gradients, k curvatures and a 1; float32, C-contiguous.
+    :param statistics: Per row, k gradients, k Hessians and a 1; float32, C-contiguous.
     :param shape: Limits and penalties.
     :param columns: The columns that may be split; all of them by default.
     :return: The tree, and the leaf of each row.
@@ -235,11 +235,11 @@ def _score(part: np.ndarray, total: np.ndarray, l2: float) -> float:
     score = 0.0
     for output in range(n_outputs):
         gradient = part[output]
-        curvature = part[n_outputs + output]
-        # Subtracting float32 histograms leaves dust where a curvature should be zero.
+        hessian = part[n_outputs + output]
+        # Subtracting float32 histograms leaves dust where a Hessian should be zero.
         floor = l2 + 1e-6 * abs(total[n_outputs + output])
-        score += gradient**2 / (abs(curvature) + floor)
-        score += (total[output] - gradient) ** 2 / (abs(total[n_outputs + output] - curvature) + floor)
+        score += gradient**2 / (abs(hessian) + floor)
+        score += (total[output] - gradient) ** 2 / (abs(total[n_outputs + output] - hessian) + floor)
     return score
 
 
@@ -300,8 +300,8 @@ def _best_subset(
     part = np.zeros(len(total))
     above = np.zeros(len(histogram), np.bool_)
     for output in range(n_outputs):
-        curvature = total[n_outputs + output]
-        value = total[output] / (curvature + l2)
+        hessian = total[n_outputs + output]
+        value = total[output] / (hessian + l2)
         n_present = 0
         for entry in range(len(total)):
             part[entry] = 0
@@ -314,7 +314,7 @@ def _best_subset(
                     part[entry] += histogram[category, entry]
         if min_leaf <= part[-1] <= total[-1] - min_leaf:
             # Sorting noise by its sign captures 2/π of its variance; the penalty shrinks that as it shrinks a score.
-            charge = noise * 2 / np.pi * (n_present - 2) * curvature / (curvature + 2 * l2)
+            charge = noise * 2 / np.pi * (n_present - 2) * hessian / (hessian + 2 * l2)
             score = _score(part, total, l2) - charge
             if score > best:
                 best = score

@@ -201,6 +201,14 @@ def test_training_in_pieces_through_files_keeps_every_step(tmp_path):
     assert model._explorer.data.counts.sum() == 3200 and score(model, lambda: DeepSea(10), 1) == pytest.approx(0.99)
 
 
+def test_a_loaded_model_keeps_its_kind_of_features(tmp_path, monkeypatch):
+    DMQ("MountainCar-v0", seed=0, trial_interval=0).learn(3000).save(tmp_path / "model")
+    # The test for them draws a sample, and can miss.
+    monkeypatch.setattr("sb3_boost.dmq.features.predicts_better", lambda *arguments: False)
+    model = DMQ.load(tmp_path / "model", env="MountainCar-v0").learn(500)
+    assert "bump[0]" in model.policy.weight_names()
+
+
 def test_an_offset_of_a_bandits_reward_changes_nothing():
     plain, shifted = (
         DMQ(vec(lambda offset=offset: TransformReward(Sign(1), lambda reward: reward + offset)), seed=0).learn(1500)

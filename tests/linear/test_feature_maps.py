@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from sb3_boost.linear.basis_fitting import linear_basis, predicts_better, with_bumps
+from sb3_boost.linear.basis_fitting import linear_basis, predicts_better, with_wide_rbfs
 from sb3_boost.linear.feature_maps import Basis, Table
 
 NUMERIC = np.zeros(3, np.int64)
 
 
 def fitted(states, n_categories=NUMERIC):
-    return with_bumps(linear_basis(states, n_categories), states, 20, np.random.default_rng(0))
+    return with_wide_rbfs(linear_basis(states, n_categories), states, 20, np.random.default_rng(0))
 
 
 @pytest.fixture

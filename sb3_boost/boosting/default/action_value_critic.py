@@ -74,7 +74,7 @@ class GradientCritic(ActionValueCritic):
     def _gradients(
         self, policy: Gaussian, states: np.ndarray, means: np.ndarray, caution: float, rng: np.random.Generator
     ) -> GradientBatch:
-        """The slopes of Q on either side of the mean give its gradient, and their difference its curvature."""
+        """The slopes of Q on either side of the mean give its gradient, and their difference its second derivative."""
         heads = policy.heads
         draws = rng.normal(size=means.shape)
         above, below = (

@@ -18,9 +18,9 @@ EPSILON = 0.05
 #: The chance that a sticky action is repeated, and the terminations or unusual rewards after which none is.
 STICKINESS = 0.8
 STICKY_UNTIL = 32
-#: A factor of the bonus has faded once the env has told this many steps apart.
+#: A factor of the bonus has faded once this many steps have had feedback: an unusual reward, or an early end.
 FADE_STEPS = 2000
-#: An unusual reward tells about this many steps before it. An early end with the usual reward counts as this many.
+#: The steps that one unusual reward counts as feedback for, and those that one early end with the usual reward does.
 STEPS_PER_REWARD = 5
 STEPS_PER_EARLY_END = 50
 #: γ and λ for the bonus, which changes too fast to be worth a long view.
@@ -87,7 +87,7 @@ class UniformExploration(Exploration):
 
 
 class StickyExploration(UniformExploration):
-    """Until the env has told some steps apart, it mostly repeats its last action, which carries a system further."""
+    """Until the env has given some feedback, it mostly repeats its last action, which carries a system further."""
 
     _last_choices = np.zeros(0)
     _n_unusual_steps = 0
@@ -186,14 +186,14 @@ class BonusExploration(UniformExploration):
             bonus_advantages -= ENTROPY_WEIGHT * novelty_share * buffer["log_probabilities"]
             self._unit = advantages[valid].std() or self._unit
             advantages = advantages + self.weight * self._unit * bonus_advantages
-        self._progress = self._progress + self._steps_told_apart(newest[valid[newest]])
+        self._progress = self._progress + self._steps_with_feedback(newest[valid[newest]])
         return advantages
 
     def _shares_left(self) -> np.ndarray:
         """Of novelty and of revisits, from 1 down to 0. Novelty never has more."""
         return np.maximum(1 - self._progress / FADE_STEPS, 0)
 
-    def _steps_told_apart(self, rows: np.ndarray) -> np.ndarray:
+    def _steps_with_feedback(self, rows: np.ndarray) -> np.ndarray:
         """What these rows of the buffer add to the progress of each factor."""
         buffer = self._buffer
         excess = buffer["rewards"][rows] - np.median(buffer["rewards"][buffer["valid"]])

@@ -112,19 +112,19 @@ def _first_noise(policy: Gaussian, collector: Collector, rng: np.random.Generato
         steps = [collector.step(noisy.sample(collector.features, collector.masks, draws), cuts) for _ in range(n_steps)]
         return np.concatenate([step.rewards[step.valid] for step in steps])
 
-    calm = play(0)
-    spread = (calm - calm[0]).std()
-    widest_cost = calm.mean() - play(1).mean()
+    noiseless = play(0)
+    spread = (noiseless - noiseless[0]).std()
+    widest_cost = noiseless.mean() - play(1).mean()
     noise = usual
     if is_blank and (not spread or widest_cost < spread / 3):
         noise = WIDE_NOISE
     elif widest_cost > spread:
         rewards = play(ladder[0])
         # A quadratic cost would be 36 times as large. If it levels off, the system has limits of its own, and needs the range.
-        if widest_cost > 15 * (calm.mean() - rewards.mean()):
+        if widest_cost > 15 * (noiseless.mean() - rewards.mean()):
             noise = ladder[0]
             for smaller in ladder[1:]:
-                cost = calm.mean() - rewards.mean()
+                cost = noiseless.mean() - rewards.mean()
                 if cost <= spread or cost <= (rewards := play(smaller)).std():
                     break
                 noise = smaller
