@@ -26,7 +26,7 @@ docs: .venv/installed
 
 race: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[sbx]"
-	$(BIN)/python benchmarks/race.py
+	$(BIN)/python -m benchmarks.race
 
 # PyTorch goes first, so that nothing else pulls in another release.
 .venv/installed: pyproject.toml

@@ -1,7 +1,7 @@
 """
-What a distilled policy keeps of the return, and its size and speed in C: prints the table of docs/export.md.
+What a distilled policy keeps of the return, and its size and speed in C: prints the table of docs/benchmarks.md.
 
-    python benchmarks/distil.py
+    python -m benchmarks.distil
 """
 
 import argparse

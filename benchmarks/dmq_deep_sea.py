@@ -1,7 +1,7 @@
 """
-Episodes against size, for both explorers of DMQ and for PPO and DQN: draws the figure of docs/dmq.md.
+Episodes against size, for both explorers of DMQ and for PPO and DQN: draws the figure of docs/dmq-paper.md.
 
-    python benchmarks/dmq_deep_sea.py docs/images/dmq_episodes.png
+    python -m benchmarks.dmq_deep_sea docs/images/dmq_episodes.png
 """
 
 import argparse
@@ -9,10 +9,10 @@ import argparse
 import matplotlib.pyplot as plt
 import numpy as np
 import torch as th
-from dmq_results import SEEDS, Watch, explore, first_optimal, make_hard, report
 from stable_baselines3 import DQN, PPO
 from threadpoolctl import threadpool_limits
 
+from benchmarks.dmq_results import SEEDS, Watch, explore, first_optimal, make_hard, report
 from sb3_boost.envs.combination_lock import CombinationLock
 from sb3_boost.envs.deep_sea import DeepSea
 

@@ -1,7 +1,7 @@
 """
-DMQ on its defaults, on five seeds from 1000: prints the tables of docs/dmq.md.
+DMQ on its defaults, on five seeds from 1000: prints the tables of docs/benchmarks.md.
 
-    python benchmarks/dmq_results.py hard rare toy_text control mountain_car long_run
+    python -m benchmarks.dmq_results hard rare toy_text control mountain_car long_run
 
 Seconds are those of the CPU, on one thread, without evaluation.
 """

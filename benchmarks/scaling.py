@@ -3,10 +3,10 @@
 import time
 
 import numpy as np
-from dmq_results import Drift
 from stable_baselines3.common.env_util import make_vec_env
 from threadpoolctl import threadpool_limits
 
+from benchmarks.dmq_results import Drift
 from sb3_boost import DMQ, BoostedPolicyIteration
 
 STEPS, SEEDS = 3000, (1000, 1001, 1002)

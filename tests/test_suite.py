@@ -5,7 +5,8 @@ from contextlib import ExitStack
 import pytest
 
 from benchmarks.suite.__main__ import main
-from benchmarks.suite.ablations import ABLATIONS
+from benchmarks.suite.ablations import DISCRETE, REAL_VALUED
+from benchmarks.suite.probe_envs import AsRealValued
 from benchmarks.suite.probes import PROBES
 from benchmarks.suite.tasks import TASKS, ppo_for, run_task
 from sb3_boost import BoostedPolicyIteration
@@ -22,6 +23,7 @@ RELIABLE = [
     "offset_in_episodes_of_fixed_length,_real_valued",
     "an_episode_without_end,_real_valued",
     "rare_prize",
+    "rare_loss,_real_valued",
     "heavy_tailed_noise",
     "reversal_in_a_new_env",
     "ten_arms_in_one_step",
@@ -59,13 +61,14 @@ def test_ppo_can_take_every_task(name):
     assert contender.make_model(contender.make_envs(TASKS[name].make_env), SEED).num_timesteps == 0
 
 
-@pytest.mark.parametrize("name", ABLATIONS)
-def test_an_ablation_patches_something_that_exists(name):
-    with ExitStack() as stack:
-        for patch in ABLATIONS[name]:
-            stack.enter_context(patch)
-        model = BoostedPolicyIteration(vec(Sign), seed=0).learn(700)
-    assert not same_parameters(model, BoostedPolicyIteration(Sign()))
+@pytest.mark.parametrize(("study", "make_env"), [(DISCRETE, Sign), (REAL_VALUED, lambda: AsRealValued(Sign()))])
+def test_each_ablation_patches_something_that_exists(study, make_env):
+    for patches in study.mechanisms.values():
+        with ExitStack() as stack:
+            for patch in patches:
+                stack.enter_context(patch)
+            model = BoostedPolicyIteration(vec(make_env), seed=0).learn(700)
+        assert not same_parameters(model, BoostedPolicyIteration(make_env()))
 
 
 def test_the_command_prints_a_table(tmp_path, capsys):

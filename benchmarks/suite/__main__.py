@@ -8,6 +8,7 @@ import argparse
 import json
 import multiprocessing
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ import numpy as np
 import torch as th
 from threadpoolctl import threadpool_limits
 
-from benchmarks.suite.ablations import ABLATION_PROBES, ABLATION_STEPS, ABLATIONS
+from benchmarks.suite.ablations import ABLATIONS, DISCRETE, REAL_VALUED
 from benchmarks.suite.probes import PROBES
 from benchmarks.suite.tasks import TASKS, run_task
 from sb3_boost import BoostedPolicyIteration
@@ -32,6 +33,7 @@ class Job(NamedTuple):
     #: The mechanism that is switched off.
     without: str = FULL
     steps: int | None = None
+    on_a_grid: bool = False
 
     def run(self):
         with ExitStack() as stack:
@@ -39,7 +41,7 @@ class Job(NamedTuple):
                 stack.enter_context(patch)
             if self.name in PROBES:
                 return {"return": float(PROBES[self.name].run(self.seed))}
-            return run_task(self.name, self.algorithm, self.seed, steps=self.steps)
+            return run_task(self.name, self.algorithm, self.seed, {"action_levels": 5} if self.on_a_grid else {}, self.steps)
 
 
 class Runner:
@@ -50,7 +52,7 @@ class Runner:
         self.code = fingerprint(BoostedPolicyIteration)
 
     def path(self, job):
-        folder = "ppo" if job.algorithm == "ppo" else f"boost-{self.code}/{job.without}-{job.steps}"
+        folder = "ppo" if job.algorithm == "ppo" else f"boost-{self.code}/{job.without}-{job.steps}-{job.on_a_grid}"
         return self.arguments.out / folder / f"{job.name}-{job.seed}.json"
 
     def store(self, job):
@@ -108,11 +110,14 @@ def tasks_table(runner, names):
         }
 
 
-def ablations_table(runner, names):
+def ablations_table(study, runner, names):
     """Each score is the median over seeds, from 0 for a poor result to 1 for a good one."""
-    scales = {name: TASKS[name].scale for name in ABLATION_STEPS} | ABLATION_PROBES
-    mechanisms = [FULL, *(names or ABLATIONS)]
-    jobs = {without: [Job(name, 0, "boost", without, ABLATION_STEPS.get(name)) for name in scales] for without in mechanisms}
+    scales = {name: TASKS[name].scale for name in study.steps} | study.probes
+    mechanisms = [FULL, *(names or study.mechanisms)]
+    jobs = {
+        without: [Job(name, 0, "boost", without, study.steps.get(name), name in study.on_a_grid) for name in scales]
+        for without in mechanisms
+    }
     results = runner.results([job for group in jobs.values() for job in group], n_seeds=5)
     medians = {without: np.array([np.median(results[job]["return"]) for job in group]) for without, group in jobs.items()}
     poor, good = np.array(list(scales.values())).T
@@ -125,7 +130,13 @@ def ablations_table(runner, names):
         yield {"switched off": without, "mean score": f"{scores[without].mean():.2f}", "largest losses": "; ".join(changes)}
 
 
-TABLES = {"probes": probes_table, "tasks": tasks_table, "ablations": ablations_table}
+#: By name, what makes a table, and its rows.
+TABLES = {
+    "probes": (probes_table, PROBES),
+    "tasks": (tasks_table, TASKS),
+    "ablations": (partial(ablations_table, DISCRETE), DISCRETE.mechanisms),
+    "real_valued_ablations": (partial(ablations_table, REAL_VALUED), REAL_VALUED.mechanisms),
+}
 
 
 def main(argv=None):
@@ -137,10 +148,10 @@ def main(argv=None):
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[2] / "logs" / "suite")
     arguments = parser.parse_args(argv)
-    known = {"probes": PROBES, "tasks": TASKS, "ablations": ABLATIONS}[arguments.table]
+    make_rows, known = TABLES[arguments.table]
     if unknown := [name for name in arguments.names if name not in known]:
         parser.error(f"'{unknown[0]}' is none of {', '.join(known)}")
-    print(markdown_table(list(TABLES[arguments.table](Runner(arguments), arguments.names))))
+    print(markdown_table(list(make_rows(Runner(arguments), arguments.names))))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from benchmarks.suite.probe_envs import AsRealValued, Bandit, Patience, ShortCorridor, StandStill, StayOrGo
 from sb3_boost import BoostedPolicyIteration
-from sb3_boost.envs import Battery
+from sb3_boost.envs import Battery, Regulator
 
 CONTEXTS = np.random.default_rng(0).random((2000, 4), np.float32)
 
@@ -220,6 +220,14 @@ def cartpole_with_20_noise_columns(seed, **settings):
 def catch_every_column(seed, **settings):
     model = BoostedPolicyIteration("sb3_boost/Catch-v0", seed=seed, **settings).learn(30_000)
     return mean_return(model, "sb3_boost/Catch-v0", 50)
+
+
+@probe(0.7, "Riccati's cost over ours")
+def regulator_with_wide_bounds(seed, **settings):
+    """Six states and three inputs, whose useful size is a hundredth of their bounds."""
+    make_env = partial(Regulator, 6, 3, 0.98, 100, system_seed=seed)
+    model = make_model(make_env, seed, **settings).learn(40_000)
+    return make_env().cost() / make_env().cost(lambda observations: model.predict(observations, deterministic=True)[0])
 
 
 @probe(0.65, "share of the optimum")
