@@ -1,7 +1,7 @@
 """Least-squares value iteration on stored transitions, once as they are and once with the oracle's bonuses."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,6 +47,10 @@ class Plan:
     noise: Noise
     leverages: np.ndarray
     is_smooth: bool
+
+    def blank(self) -> "Plan":
+        """The same features, with all values zero."""
+        return replace(self, weights=np.zeros_like(self.weights), intercepts=np.zeros_like(self.intercepts))
 
     def look_up(self, states: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The optimistic fit and the leverage, for each state and action."""

@@ -166,7 +166,9 @@ class PlanningExplorer(Explorer):
         if not (has_seen_all and self._confirmation.is_due(self._n_steps_taken, is_quiet)):
             return None
         optimism = Optimism.for_visits(self._confirmation.target, self.problem.steps_to_go)
-        return make_plan(self.data.without_rewards(), feature_map, self.problem, optimism, None)
+        # Smooth features come with many states, on which planning from nothing takes seconds.
+        last = (self._confirming_plan or plan.blank()) if plan.is_smooth else None
+        return make_plan(self.data.without_rewards(), feature_map, self.problem, optimism, last)
 
     def recover(self) -> bool:
         if self._last_sound is None:
