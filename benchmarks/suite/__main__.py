@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.suite.ablations import ABLATIONS, DISCRETE, REAL_VALUED
 from benchmarks.suite.probes import PROBES
-from benchmarks.suite.tasks import TASKS, run_task
+from benchmarks.suite.tasks import ALL_TASKS, TASKS, run_task
 from sb3_boost import BoostedPolicyIteration
 from sb3_boost.compare.fingerprint import fingerprint
 from sb3_boost.compare.tables import markdown_table
@@ -112,7 +112,7 @@ def tasks_table(runner, names):
 
 def ablations_table(study, runner, names):
     """Each score is the median over seeds, from 0 for a poor result to 1 for a good one."""
-    scales = {name: TASKS[name].scale for name in study.steps} | study.probes
+    scales = {name: ALL_TASKS[name].scale for name in study.steps} | study.probes
     mechanisms = [FULL, *(names or study.mechanisms)]
     jobs = {
         without: [Job(name, 0, "boost", without, study.steps.get(name), name in study.on_a_grid) for name in scales]

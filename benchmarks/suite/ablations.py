@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from benchmarks.suite.tasks import MUJOCO_TASKS
 from sb3_boost.boosting.default import (
     action_value_critic,
     exploration,
@@ -25,7 +26,7 @@ class Study(NamedTuple):
 
     #: By the mechanism's name, the patches that remove it.
     mechanisms: dict[str, list]
-    #: Tasks, each with fewer steps than in the table of tasks.
+    #: Tasks, each with its steps.
     steps: dict[str, int]
     #: Probes, each with a poor result and a good one.
     probes: dict[str, tuple[float, float]]
@@ -102,7 +103,7 @@ DISCRETE = Study(
 )
 REAL_VALUED = Study(
     _REAL_VALUED,
-    {"Pendulum": 5000, "MountainCarContinuous": 15_000},
+    {"Pendulum": 5000, "MountainCarContinuous": 15_000} | {name: task.steps for name, task in MUJOCO_TASKS.items()},
     {
         "rare_prize,_real_valued": (0.5, 1),
         "cartpole_with_a_tiny_column,_real_valued": (20, 500),

@@ -87,6 +87,14 @@ TASKS = {
     "Inventory": SuiteTask(registered("sb3_boost/Inventory-v0"), 100_000, 500),
     "JobShop": SuiteTask(JobShop, 100_000, 1),
 }
+#: Only for the ablations of real-valued actions, some of whose mechanisms matter on no smaller problem.
+MUJOCO_TASKS = {
+    "HalfCheetah": SuiteTask(registered("HalfCheetah-v5"), 60_000, 5, (0, 4500)),
+    "Hopper": SuiteTask(registered("Hopper-v5"), 60_000, 10, (0, 2500)),
+    "Reacher": SuiteTask(registered("Reacher-v5"), 40_000, 100, (-10, -4)),
+    "InvertedDoublePendulum": SuiteTask(registered("InvertedDoublePendulum-v5"), 20_000, 10, (0, 9350)),
+}
+ALL_TASKS = TASKS | MUJOCO_TASKS
 
 
 class AsFloats(gym.wrappers.TransformObservation):
@@ -114,7 +122,7 @@ def ppo_for(task):
 
 def run_task(name, algorithm, seed, settings=None, steps=None):
     """The greedy return after the task's steps, and the CPU seconds that training took outside the env."""
-    task = TASKS[name]
+    task = ALL_TASKS[name]
     if algorithm == "ppo":
         contender = ppo_for(task)
     else:

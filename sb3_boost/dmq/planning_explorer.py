@@ -25,8 +25,9 @@ ONE_SWEEP_SHARE = 0.03
 #: Unless it meets something unseen, it is followed for this share of the steps so far. One that confirms goes stale sooner.
 ROUTINE_SHARE = 0.15
 CONFIRMING_SHARE = 0.05
-#: Until this many steps have ended an episode or paid more than usual, smooth features get a bonus everywhere.
-MIN_UNUSUAL_STEPS = 32
+#: Smooth features get a bonus everywhere if not one in this many steps has ended an episode or paid more than usual.
+#: Where it is not needed, it leads to extreme states that blur the fit for good.
+STEPS_PER_UNUSUAL_STEP = 4000
 #: The oracle is quiet after no flag in this share of the steps so far, and in this many episodes or else this many steps.
 QUIET_SHARE = 0.2
 QUIET_EPISODES = 64
@@ -129,7 +130,8 @@ class PlanningExplorer(Explorer):
         if self.n_steps is not None:
             return self.n_steps * n_envs, self.n_steps * n_envs
         share = BATCH_SHARE if self.problem.horizon is None else ONE_SWEEP_SHARE
-        shortest = max(MIN_BATCH, share * len(self.data), n_envs * (self.problem.horizon or 1))
+        n_plans = 1 + is_confirming
+        shortest = max(MIN_BATCH, n_plans * share * len(self.data), n_envs * (self.problem.horizon or 1))
         if self._plan is None:
             shortest = max(shortest, self.problem.choose_features.first_batch)
         if is_confirming:
@@ -146,7 +148,8 @@ class PlanningExplorer(Explorer):
         problem = self.problem
         feature_map = problem.choose_features(data, rng)
         optimism = Optimism.for_reward(data, self._plan.noise if self._plan else Noise(), self.precision, problem.steps_to_go)
-        if self._plan is not None and self._plan.is_smooth and data.n_unusual_steps() < MIN_UNUSUAL_STEPS:
+        lacks_feedback = data.n_unusual_steps() < data.counts.sum() // STEPS_PER_UNUSUAL_STEP
+        if lacks_feedback and self._plan is not None and self._plan.is_smooth:
             optimism = optimism.everywhere()
         plan = make_plan(data, feature_map, problem, optimism, self._plan)
         is_quiet = self._since_flag.is_long(self._n_steps_taken - self._confirmation.n_steps)
