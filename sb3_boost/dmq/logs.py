@@ -176,4 +176,6 @@ def _checked(arrays: Mapping[str, Any], policy: LinearQPolicy) -> Step:
     terminated = flags("terminations")[:, 0]
     done = terminated | flags("truncations")[:, 0]
     rewards = matrix("rewards", 1)[:, 0]
+    overflows = np.abs(rewards) > np.finfo(np.float32).max
+    _refuse_rows(overflows, "rewards", rewards, "It must be finite as float32: fix or clip it.")
     return Step(features, masks, choices, rewards, next_features, next_masks, terminated, done, np.ones(n_rows, bool))

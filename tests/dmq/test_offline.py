@@ -116,6 +116,7 @@ def changed(values, row, value):
     [
         ("rewards", lambda values: values[:-1], "rewards has no row 999"),
         ("rewards", lambda values: changed(values, 7, np.nan), "rewards has nan in row 7"),
+        ("rewards", lambda values: changed(values, 7, 1e200), r"rewards has 1e\+200 in row 7"),
         ("rewards", lambda values: changed(values, 7, "1,5"), "rewards has '1,5' in row 7"),
         ("next_observations", lambda values: changed(values, (8, 1), np.inf), r"next_observations .* 'obs\[1\]' in row 8"),
         ("observations", lambda values: [*values[:3], [1], *values[4:]], "observations has .* in row 3"),
