@@ -6,7 +6,7 @@ from benchmarks.exact import median_and_range
 from sb3_boost import BoostedPolicyIteration
 from sb3_boost.compare import compare_policies
 
-STEPS = {"CartPole-v1": 100_000, "Acrobot-v1": 100_000, "LunarLander-v3": 400_000}
+STEPS = {"CartPole-v1": 100_000, "Acrobot-v1": 100_000, "LunarLander-v3": 1_000_000}
 ENVS = {"frank_wolfe": list(STEPS), "online": ["CartPole-v1", "Acrobot-v1"]}
 
 
