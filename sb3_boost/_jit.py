@@ -2,12 +2,10 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 from numba.core import event
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _CompilingNotice(event.Listener):
@@ -27,7 +25,7 @@ class _CompilingNotice(event.Listener):
 event.register("numba:compile", _CompilingNotice())
 
 
-def kernel(function: Function, **options: Any) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     """
     Compile ``function`` on its first call and cache the machine code on disk.
 
@@ -40,6 +38,6 @@ def kernel(function: Function, **options: Any) -> Function:
         return numba.njit(nogil=True, error_model="numpy", **options)(function)
 
 
-def simd_kernel(function: Function) -> Function:
+def simd_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A :func:`kernel` that may reorder its sums, as BLAS does, so that they use vector instructions."""
     return kernel(function, fastmath={"reassoc", "contract", "nsz", "arcp"})

@@ -299,8 +299,8 @@ class BoostedPolicyIteration(ExportableAlgorithm, ArrayAlgorithm):
         return Reader(self._program(), action_names, digits).text()
 
     def plot_tree(
-        self, tree: int = 0, action_names: Sequence[str] | None = None, digits: int = 4, ax: "Axes | None" = None
-    ) -> "Axes":
+        self, tree: int = 0, action_names: Sequence[str] | None = None, digits: int = 4, ax: Axes | None = None
+    ) -> Axes:
         """Draw one tree of :meth:`rules`, on ``ax`` or in a new pyplot figure."""
         return tree_picture.plot_tree(Reader(self._program(), action_names, digits), tree, ax)
 
@@ -318,7 +318,7 @@ class BoostedPolicyIteration(ExportableAlgorithm, ArrayAlgorithm):
         scores = self.policy.decider.action_scores(features)
         return scores if batched else scores[0]
 
-    def explain(self, observation: Any, action_names: Sequence[str] | None = None) -> "shap.Explanation":
+    def explain(self, observation: Any, action_names: Sequence[str] | None = None) -> shap.Explanation:
         """
         SHAP values that, with their base values, add up to :meth:`action_scores`.
 

@@ -84,7 +84,7 @@ class Sampler(ABC):
     default_trial_interval: ClassVar[int | None] = None
     max_timesteps: ClassVar[int] = 2_000_000
 
-    def prepare(self, booster: "Booster", gamma: float) -> None:  # noqa: B027
+    def prepare(self, booster: Booster, gamma: float) -> None:  # noqa: B027
         """Adapt to the other settings, or raise a ValueError if they make no sense together."""
 
     @abstractmethod

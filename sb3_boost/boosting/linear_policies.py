@@ -26,7 +26,7 @@ class LinearPolicies:
     weights: np.ndarray
 
     @classmethod
-    def combine(cls, terms: Sequence[tuple[float, "LinearPolicies"]]) -> Self:
+    def combine(cls, terms: Sequence[tuple[float, LinearPolicies]]) -> Self:
         """The weighted sum of ``terms``."""
         return cls(
             terms[0][1].heads,

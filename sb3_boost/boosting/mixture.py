@@ -34,7 +34,7 @@ class Component(NamedTuple):
     others: Terms = ()
 
     @classmethod
-    def combine(cls, terms: Iterable[tuple[float, WeakPolicy]], n_levels: int) -> "Component":
+    def combine(cls, terms: Iterable[tuple[float, WeakPolicy]], n_levels: int) -> Component:
         """The weighted sum of ``terms``. Forests that share their splits become one, and so do linear policies."""
         forests: dict[int, tuple[Forest, np.ndarray]] = {}
         linear: list[tuple[float, LinearPolicies]] = []

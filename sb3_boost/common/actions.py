@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -19,7 +19,7 @@ DEFAULT_FLOAT_LEVELS = 5
 DEFAULT_INTEGER_LEVELS = 32
 
 #: A grid for a Box: how many evenly spaced values each dimension has, one list of values for all, or a list for each.
-ActionLevels: TypeAlias = int | Sequence[float] | Sequence[Sequence[float]] | np.ndarray
+type ActionLevels = int | Sequence[float] | Sequence[Sequence[float]] | np.ndarray
 
 
 def is_float_box(space: spaces.Space | None) -> bool:

@@ -1,6 +1,5 @@
 """A user's policy, of whatever kind, as a function from features to choices."""
 
-import inspect
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from sb3_boost.common.env.normalization import (
 )
 from sb3_boost.common.env.observations import ObservationEncoder, take_row
 from sb3_boost.common.policies import ArrayPolicy
+from sb3_boost.common.settings import parameters_of
 
 
 class ExternalPolicy:
@@ -44,7 +44,7 @@ class ExternalPolicy:
         self.name = name
         self._is_estimator = hasattr(rule, "predict") and hasattr(rule, "fit")
         self._is_model = hasattr(rule, "predict") and not self._is_estimator
-        self._parameters = set(inspect.signature(rule.predict).parameters) if self._is_model else set()
+        self._parameters = set(parameters_of(rule.predict)) if self._is_model else set()
         self._knows_units, self._normalization = _units_of(rule)
         self._state: Any = None
 

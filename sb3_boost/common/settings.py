@@ -1,13 +1,12 @@
 """Checks for what users pass to constructors, with errors that name the fix."""
 
+import annotationlib
 import difflib
 import inspect
 import math
 import numbers
-from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
-
-Part = TypeVar("Part")
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 # What to reach for in place of an argument of SB3's neural algorithms. The first that the class has is offered.
 _NETWORK_ARGUMENTS = {
@@ -70,12 +69,17 @@ def suggest(word: Any, known: Iterable[str]) -> str:
     return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(known) or 'nothing'}."
 
 
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Its annotations may name what is imported only for type checking."""
+    return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF).parameters
+
+
 def parameter_names(cls: type) -> list[str]:
     """The public parameters of a class's constructor, and of its parent's if it passes on ``**kwargs``."""
     names = []
     for base in cls.__mro__[:-1]:
         if "__init__" in vars(base):
-            _, *parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+            _, *parameters = parameters_of(vars(base)["__init__"]).values()
             names += [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) and p.name[0] != "_"]
             if not any(p.kind is p.VAR_KEYWORD for p in parameters):
                 break
@@ -100,7 +104,7 @@ def refuse_unknown(owner: str, given: Iterable[str], known: Iterable[str], algor
         raise ValueError(f"{owner} has no setting '{name}'. {suggest(name, known)}")
 
 
-def find_part(kind: str, choice: Any, built_in: Mapping[str, type[Part]], base: Any) -> type[Part]:
+def find_part[Part](kind: str, choice: Any, built_in: Mapping[str, type[Part]], base: Any) -> type[Part]:
     """The class that ``choice`` names, or is."""
     if isinstance(choice, str) and choice in built_in:
         return built_in[choice]
@@ -113,7 +117,7 @@ def find_part(kind: str, choice: Any, built_in: Mapping[str, type[Part]], base: 
     )
 
 
-def make_part(kind: str, part_class: type[Part], kwargs: Any, **shortcuts: Any) -> Part:
+def make_part[Part](kind: str, part_class: type[Part], kwargs: Any, **shortcuts: Any) -> Part:
     """Build a part, such as a booster, from the user's ``<kind>_kwargs`` and any settings of it given beside them."""
     kwargs = {} if kwargs is None else kwargs
     if not isinstance(kwargs, Mapping):

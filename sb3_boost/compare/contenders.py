@@ -70,7 +70,7 @@ class Contender:
     source: str
 
     @classmethod
-    def configure(cls, name: str, task: Task, steps: int | None, changes: Mapping[str, Any]) -> "Contender":
+    def configure(cls, name: str, task: Task, steps: int | None, changes: Mapping[str, Any]) -> Contender:
         import rl_zoo3
 
         from sb3_boost.zoo.config import FOLDER, check_entry, read_entry

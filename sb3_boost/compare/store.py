@@ -31,7 +31,7 @@ class Store:
         """The finished run, unless it is missing or damaged."""
         try:
             return Run(**json.loads(self._path(algorithm, seed).read_bytes()))
-        except (FileNotFoundError, ValueError, TypeError):
+        except FileNotFoundError, ValueError, TypeError:
             return None
 
     def add(self, run: Run) -> None:

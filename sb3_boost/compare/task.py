@@ -44,7 +44,7 @@ class Task:
     fingerprint: str
 
     @classmethod
-    def of(cls, env: str | EnvFactory, env_kwargs: Mapping[str, Any]) -> "Task":
+    def of(cls, env: str | EnvFactory, env_kwargs: Mapping[str, Any]) -> Task:
         if not isinstance(env, str) and not callable(env):
             raise ValueError(f"env must be an id or a function that makes an env, as each run needs new ones, not {env!r}.")
         make_env: Any = functools.partial(gym.make, env) if isinstance(env, str) else env

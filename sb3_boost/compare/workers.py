@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from typing import Any, TypeVar
+from typing import Any
 
 import joblib
 
-Result = TypeVar("Result")
 CONNECT_SECONDS = 10
 
 
-def spread(function: Callable[..., Result], calls: Sequence[tuple], n_jobs: int | None, dask: str | None) -> Iterator[Result]:
+def spread[Result](
+    function: Callable[..., Result], calls: Sequence[tuple], n_jobs: int | None, dask: str | None
+) -> Iterator[Result]:
     """
     Yield each call's result as soon as it is there.
 

@@ -127,7 +127,7 @@ class FeatureChooser:
             )
             return with_wide_rbfs(plain, data.states[distinct], most, rng)
         if not self.needs_rbfs and data.counts.sum() >= 1.5 * self._size_at_test:
-            self._size_at_test = data.counts.sum()
+            self._size_at_test = int(data.counts.sum())
             self.needs_rbfs = self._rbfs_help(plain, data, rng)
         if not self.needs_rbfs:
             return plain

@@ -111,7 +111,7 @@ def _numbers(name: str, values: Any) -> np.ndarray:
             try:
                 if np.asarray(value, np.float64).shape != np.shape(values[0]):
                     raise ValueError
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise ValueError(f"{name} has {value!r} in row {row}. It must hold numbers, as many in each row.") from error
         raise
 

@@ -46,7 +46,7 @@ class Optimism:
     def bonus(self, leverages: np.ndarray) -> np.ndarray:
         return np.where(leverages > self.threshold, self.deviation * np.sqrt(leverages) + self.worst * leverages, 0)
 
-    def everywhere(self) -> "Optimism":
+    def everywhere(self) -> Optimism:
         """
         A bonus for every pair, which grows towards the edge of the data.
 
@@ -55,7 +55,7 @@ class Optimism:
         return Optimism(0.0, max(self.deviation, LEAST_DEVIATION * self.worst), self.worst, self.ceilings)
 
     @classmethod
-    def for_reward(cls, data: Transitions, noise: Noise, precision: float, steps_to_go: np.ndarray) -> "Optimism":
+    def for_reward(cls, data: Transitions, noise: Noise, precision: float, steps_to_go: np.ndarray) -> Optimism:
         """
         Explore where a better return is plausible.
 
@@ -71,7 +71,7 @@ class Optimism:
         return cls(threshold, noise.deviation, max(noise.worst, np.ptp(data.rewards) or unit), _ceilings(unit, steps_to_go))
 
     @classmethod
-    def for_visits(cls, n_visits: int, steps_to_go: np.ndarray) -> "Optimism":
+    def for_visits(cls, n_visits: int, steps_to_go: np.ndarray) -> Optimism:
         """With rewards of zero, go to the nearest pair that has fewer visits than this, as R-max does."""
         ceilings = _ceilings(1.0, steps_to_go)
         return cls(1 / (n_visits - 0.5), 0.0, n_visits * ceilings[0], ceilings)

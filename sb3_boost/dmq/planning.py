@@ -48,7 +48,7 @@ class Plan:
     leverages: np.ndarray
     is_smooth: bool
 
-    def blank(self) -> "Plan":
+    def blank(self) -> Plan:
         """The same features, with all values zero."""
         return replace(self, weights=np.zeros_like(self.weights), intercepts=np.zeros_like(self.intercepts))
 

@@ -1,7 +1,7 @@
 """The paper's Algorithms 1-3."""
 
 from collections.abc import Generator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ MAX_REFINING_EPISODES = 1024
 
 # Algorithms 2 and 3 call each other to a depth that Python's stack cannot hold, and any step may be the last of a budget.
 # So each is a generator that yields what it waits for: episodes to be played, or another call to return.
-_Call: TypeAlias = "Generator[Episodes | _Call, None, None]"
+type _Call = Generator[Episodes | _Call]
 
 
 class _Samples(NamedTuple):

@@ -86,7 +86,7 @@ def map_actions(
     return ActionMap(policy.heads, (encoder.names[x], encoder.names[y]), (xs, ys), np.array(choices), initial_choices)
 
 
-def draw_map(action_map: ActionMap, entry: int, action_names: Sequence[str] | None, ax: "Axes | None") -> "Axes":
+def draw_map(action_map: ActionMap, entry: int, action_names: Sequence[str] | None, ax: Axes | None) -> Axes:
     """Categorical actions get a colour each and a legend, and one entry of a real-valued action gets a colour bar."""
     heads = action_map.heads
     names = level_names(heads, action_names)
@@ -99,7 +99,7 @@ def draw_map(action_map: ActionMap, entry: int, action_names: Sequence[str] | No
     return ax
 
 
-def _draw_entry(action_map: ActionMap, heads: RealActions, entry: int, names: list[str], ax: "Axes | None") -> "Axes":
+def _draw_entry(action_map: ActionMap, heads: RealActions, entry: int, names: list[str], ax: Axes | None) -> Axes:
     ax = axes_or_new(ax, _SIZE)
     values = action_map.choices[..., entry]
     mesh = ax.pcolormesh(*action_map.ticks, values, cmap="coolwarm", shading="nearest", rasterized=True)
@@ -110,7 +110,7 @@ def _draw_entry(action_map: ActionMap, heads: RealActions, entry: int, names: li
     return ax
 
 
-def _draw_categories(action_map: ActionMap, names: list[str], ax: "Axes | None") -> "Axes":
+def _draw_categories(action_map: ActionMap, names: list[str], ax: Axes | None) -> Axes:
     heads = action_map.heads
     levels = action_map.choices.reshape(-1, heads.n_heads) + heads.offsets[:-1]
     actions, cells = np.unique(levels, axis=0, return_inverse=True)
@@ -134,7 +134,7 @@ def _draw_categories(action_map: ActionMap, names: list[str], ax: "Axes | None")
     return ax
 
 
-def _hatch(action_map: ActionMap, is_overruled: np.ndarray, ax: "Axes") -> None:
+def _hatch(action_map: ActionMap, is_overruled: np.ndarray, ax: Axes) -> None:
     marked = np.ma.masked_array(np.zeros(is_overruled.shape), ~is_overruled)
     ax.pcolor(*action_map.ticks, marked, hatch="////", facecolor="none", edgecolor="0.25", linewidth=0, shading="nearest")
     ax.set_title("Hatched: the model overrules the rule", fontsize="medium")

@@ -87,8 +87,8 @@ class ExportableAlgorithm(ABC):
         step: int = 0,
         entry: int = 0,
         action_names: Sequence[str] | None = None,
-        ax: "Axes | None" = None,
-    ) -> "Axes":
+        ax: Axes | None = None,
+    ) -> Axes:
         """
         Draw the greedy action over two features, in the env's own units, with every action legal.
 

@@ -51,7 +51,7 @@ def _follows_initial_policy(program: Program, forest: Forest) -> np.ndarray:
     return ~np.isin(tree_of_node, tree_of_node[reads_observation])
 
 
-def explain(program: Program, features: np.ndarray, action_names: Sequence[str] | None) -> "shap.Explanation":
+def explain(program: Program, features: np.ndarray, action_names: Sequence[str] | None) -> shap.Explanation:
     """Exact SHAP values of shape (n_rows, n_features, n_levels), against the rows that the policy was fitted on."""
     require("shap", "shap")
     import shap

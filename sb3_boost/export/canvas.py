@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-def axes_or_new(ax: "Axes | None", size: tuple[float, float]) -> "Axes":
+def axes_or_new(ax: Axes | None, size: tuple[float, float]) -> Axes:
     """``ax``, or the axes of a new pyplot figure of ``size`` inches."""
     if ax is not None:
         return ax

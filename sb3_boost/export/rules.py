@@ -23,8 +23,8 @@ class Question(NamedTuple):
     """A split in words, and what follows if it holds and if it does not."""
 
     text: str
-    yes: "Question | Answer"
-    no: "Question | Answer"
+    yes: Question | Answer
+    no: Question | Answer
 
 
 class Reader:

@@ -16,7 +16,7 @@ _ROW = 0.42
 _FONT_SIZE = 10
 
 
-def plot_tree(reader: Reader, tree: int, ax: "Axes | None") -> "Axes":
+def plot_tree(reader: Reader, tree: int, ax: Axes | None) -> Axes:
     """Draw it from left to right, with a row for each leaf, so that long names never collide."""
     boxes: list[tuple[Question | Answer, int, float]] = []
     edges: list[tuple[int, float, float, str]] = []

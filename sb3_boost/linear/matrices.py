@@ -1,7 +1,5 @@
 """What is done alike to dense and sparse feature matrices."""
 
-from typing import TypeAlias
-
 import numpy as np
 from scipy import sparse
 
@@ -9,7 +7,7 @@ from sb3_boost._jit import kernel
 from sb3_boost._threads import over_rows
 
 #: A row of float64 features per state.
-Matrix: TypeAlias = np.ndarray | sparse.csr_array
+type Matrix = np.ndarray | sparse.csr_array
 
 
 def one_hot_rows(columns: np.ndarray, n_columns: int) -> sparse.csr_array:

@@ -44,7 +44,7 @@ class Ridge(ABC):
         For one-hot features it is 1 / count.
         """
 
-    def smoothed(self, sums: np.ndarray, squares: np.ndarray, first_column: int) -> "Ridge":
+    def smoothed(self, sums: np.ndarray, squares: np.ndarray, first_column: int) -> Ridge:
         """
         The same regression, with the penalty on the last features raised to what the noise in each target calls for.
 

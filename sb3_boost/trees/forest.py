@@ -68,7 +68,7 @@ class Forest:
         return cls.from_tree(np.array([(np.inf, 0, 0, -1, 1.0)], NODE), value[None])
 
     @classmethod
-    def concatenate(cls, forests: Sequence["Forest"]) -> Self:
+    def concatenate(cls, forests: Sequence[Forest]) -> Self:
         """The sum of ``forests``, with their trees in order."""
         # Joined as bytes: NumPy copies records field by field, several times more slowly.
         nodes = np.concatenate([forest.nodes.view(np.uint8) for forest in forests]).view(NODE)

@@ -7,6 +7,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_boost import BoostedPolicyIteration
+from sb3_boost.boosting.default.newton import NewtonBooster
 from sb3_boost.boosting.interfaces import Booster
 from sb3_boost.boosting.mixture import Mixture
 from sb3_boost.trees import Forest
@@ -85,3 +86,16 @@ def test_a_file_of_version_1_opens_with_the_model_that_was_its_initial_policy():
 def test_a_poor_rule_gives_way_though_the_budget_cannot_pay_for_long_episodes():
     model = BoostedPolicyIteration("CartPole-v1", initial_policy=lambda observation: observation[2] > 0, seed=0)
     assert model.learn(10_000).selection.kept == "last"
+
+
+def test_annotations_need_not_be_defined_when_the_program_runs():
+    class Rule:
+        def predict(self, observation: OnlyForTypeCheckers, deterministic=True):  # noqa: F821
+            return np.zeros(len(observation), int), None
+
+    class Booster(NewtonBooster):
+        def __init__(self, max_kl: OnlyForTypeCheckers = 0.03):  # noqa: F821
+            super().__init__(max_kl=max_kl)
+
+    model = BoostedPolicyIteration("CartPole-v1", booster=Booster, booster_kwargs={"max_kl": 0.1}, initial_policy=Rule())
+    assert model.predict(np.zeros(4), deterministic=True)[0] == 0

@@ -162,7 +162,7 @@ def test_damage_is_named_or_harmless(algorithm, model, path):
         flipped[position] ^= 0xFF
         try:
             loaded = algorithm.load(io.BytesIO(flipped))
-        except (ValueError, RuntimeError):
+        except ValueError, RuntimeError:
             continue
         assert same_parameters(model, loaded)
 

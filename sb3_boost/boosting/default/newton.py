@@ -108,7 +108,7 @@ class NewtonBooster(Booster):
         step = policy.noise * self._step_size(0.5 * float((regression.prediction**2).sum(axis=1).mean()), context)
         return replace(policy, forest=update.applied_to(policy.forest, step))
 
-    def _fit_trees(self, forest: Forest, regression: Regression, context: Context) -> "_TreeUpdate":
+    def _fit_trees(self, forest: Forest, regression: Regression, context: Context) -> _TreeUpdate:
         """Refit the leaves of some old trees, and grow new ones: fewer as the ensemble fills up, to keep room for later."""
         room = max(self.max_trees - len(forest), 0)
         n_new = min(math.ceil(self.n_rounds * (room / self.max_trees) ** 2), room)

@@ -111,7 +111,7 @@ class AdvantageRegression(Regression):
         """
         halves = _halves(len(self._features), rng)
         binned_halves = [data._replace(bins=data.bins[half]) for half in halves]
-        shape = shape._replace(l2=shape.l2 / 2, noise=self._residual.var())
+        shape = shape._replace(l2=shape.l2 / 2, noise=float(self._residual.var()))
         for index in range(n_trees):
             splitting = index % 2
             estimating = halves[1 - splitting]

@@ -72,7 +72,7 @@ class ValueFunction(Resumable):
         """How little the buffer says about the states of these rows, in any unit."""
         return np.sqrt(self._ridge.leverage(rows))
 
-    def sibling(self) -> "ValueFunction":
+    def sibling(self) -> ValueFunction:
         """An untrained one for another reward on the same buffer. This one's :meth:`update` serves both."""
         return ValueFunction(self._ridge, self._n_categories)
 

@@ -32,7 +32,7 @@ class Estimate(NamedTuple):
     n: int
 
     @classmethod
-    def of(cls, values: Sequence[float] | np.ndarray) -> "Estimate":
+    def of(cls, values: Sequence[float] | np.ndarray) -> Estimate:
         error = float(np.std(values, ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else math.inf
         return cls(float(np.mean(values)), error, len(values))
 
@@ -67,12 +67,12 @@ class Candidate:
     def mean(self) -> float:
         return float(np.mean(self.returns))
 
-    def difference(self, other: "Candidate") -> Estimate:
+    def difference(self, other: Candidate) -> Estimate:
         """Its return less the other's, on the episodes that both have played."""
         n_shared = min(len(self.returns), len(other.returns))
         return Estimate.of(np.subtract(self.returns[:n_shared], other.returns[:n_shared]))
 
-    def lead_over(self, other: "Candidate", n_errors: float, reward_bounds: tuple[float, float]) -> float:
+    def lead_over(self, other: Candidate, n_errors: float, reward_bounds: tuple[float, float]) -> float:
         """
         That difference, less ``n_errors`` times its error.
 

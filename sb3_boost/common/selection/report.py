@@ -35,7 +35,7 @@ class Selection(NamedTuple):
     difference_error: float | None = None
 
     @classmethod
-    def of(cls, kind: str, kept: Candidate, others: list[tuple[str, Candidate]]) -> "Selection":
+    def of(cls, kind: str, kept: Candidate, others: list[tuple[str, Candidate]]) -> Selection:
         """The report on ``kept`` beside the first of ``others`` that has played enough."""
         selection = cls(kind, kept.n_steps, kept.mean if kept.returns else None, len(kept.returns))
         for other_kind, other in others:
