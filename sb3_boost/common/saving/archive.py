@@ -18,6 +18,7 @@ import numpy as np
 import stable_baselines3 as sb3
 from stable_baselines3.common.utils import get_system_info
 
+from sb3_boost.common.saving.foreign_bytecode import NotDefinedError, Unpickler
 from sb3_boost.common.saving.old_pickles import unpickle_version_1
 from sb3_boost.common.saving.serialization import NotJsonError, from_json, to_json
 
@@ -194,9 +195,15 @@ class SavedModel:
 
     def _unpickle(self, name: str, trusted: bool) -> Any:
         kind, payload = self._objects[name]
-        if trusted and payload is not None:
-            return unpickle_version_1(payload) if self.version == 1 else pickle.loads(payload)
         fixes = [] if name.startswith("policy.") else [f"supply it again, with load(..., custom_objects={{'{name}': ...}})"]
+        if trusted and payload is not None:
+            try:
+                if self.version == 1:
+                    return unpickle_version_1(payload, self.system_info)
+                return Unpickler(payload, self.system_info).load()
+            except NotDefinedError as error:
+                fixes.append("define it under that name before you call load")
+                raise ValueError(f"{self.name} cannot give its {name}: {error} To load it, {' or '.join(fixes)}.") from error
         if payload is not None:
             fixes.append("pass trusted=True if you trust the file, since unpickling can run any code")
         raise ValueError(

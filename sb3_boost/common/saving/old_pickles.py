@@ -1,8 +1,8 @@
 """Pickles in files of version 1, which name the modules of that release."""
 
-import io
-import pickle
 from typing import Any
+
+from sb3_boost.common.saving.foreign_bytecode import Unpickler
 
 #: Where the classes that a user's own may derive from or hold have gone.
 _MOVED_MODULES = {
@@ -26,19 +26,19 @@ class _Removed:
         pass
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         try:
             return super().find_class(_MOVED_MODULES.get(module, module), name)
-        except (ImportError, AttributeError):
+        except ImportError, AttributeError:
             if module.startswith("sb3_boost."):
                 return _Removed
             raise
 
 
-def unpickle_version_1(payload: bytes) -> Any:
+def unpickle_version_1(payload: bytes, system_info: str) -> Any:
     """The object, with any model of this package inside it, such as an ``initial_policy``, rebuilt."""
-    unpickler = _Unpickler(io.BytesIO(payload))
+    unpickler = _Unpickler(payload, system_info)
     loaded = unpickler.load()
     # Last first, so that a model's own initial policy is rebuilt before it.
     parts: dict[int, Any] = unpickler.memo.copy()
