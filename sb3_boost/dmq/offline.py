@@ -86,6 +86,20 @@ def add_log(log: Step, data: Transitions, problem: Problem) -> np.ndarray:
     return times
 
 
+class _Fit(NamedTuple):
+    """
+    :param weights: Of shape (n_features, n_actions).
+    :param mean: The intercept.
+    :param centred_q: The features times the weights, of shape (n_states, n_actions).
+    :param deviation: The standard deviation of the residuals.
+    """
+
+    weights: np.ndarray
+    mean: float
+    centred_q: np.ndarray
+    deviation: float
+
+
 class _Level:
     """
     The regressions of one level. Q is a fit to all actions together plus a fit to what that leaves for each action, so that an
@@ -108,22 +122,24 @@ class _Level:
             -PESSIMISM * np.sqrt(np.minimum(self.leverages, 100)) * self._visits + LOYALTY * design.is_smooth * self.counts
         )
         self.caution = self._pooled_ridge.solve(caution[:, None])[:, 0]
+        self.caution_per_state = self.features @ self.caution
 
-    def fit(self, next_values: np.ndarray) -> tuple[np.ndarray, float, float]:
-        """Regress on r + ``next_values[s']``. Return the weights, the intercept, and the deviation of the residuals."""
+    def fit(self, next_values: np.ndarray) -> _Fit:
+        """Regress on r + ``next_values[s']``."""
         data = self._data
         counts = data.counts[self._rows]
         if not len(counts):
-            return np.zeros(self.caution.shape), 0.0, 0.0
+            return _Fit(np.zeros(self.caution.shape), 0.0, np.zeros(self.counts.shape), 0.0)
         targets = data.rewards[self._rows] + next_values[data.successors[self._rows]]
         mean = np.average(targets, weights=counts)
         sums = self._sum_per_pair(targets - mean)
         pooled = self._pooled_ridge.solve(sums.sum(axis=1)[:, None, None])[:, 0]
         weights = pooled + self._ridge.solve((sums - self.counts * (self.features @ pooled))[:, :, None])[:, :, 0]
-        residuals = targets - mean - (self.features @ weights).ravel()[self._pairs]
+        centred_q = self.features @ weights
+        residuals = targets - mean - centred_q.ravel()[self._pairs]
         deviation = np.sqrt(np.average(residuals**2 + data.reward_variances[self._rows], weights=counts))
         # Even where the data leave no residual, an action that they lack must lose.
-        return weights, mean, max(deviation, 1e-3 * (np.ptp(targets) or abs(mean) or 1))
+        return _Fit(weights, mean, centred_q, max(deviation, 1e-3 * (np.ptp(targets) or abs(mean) or 1)))
 
     def _sum_per_pair(self, per_step: np.ndarray | float) -> np.ndarray:
         shape = self.states.stop - self.states.start, self._data.n_actions
@@ -154,21 +170,22 @@ class OfflineFit:
         weights = np.zeros((n_levels, self._design.features.shape[1], data.n_actions))
         intercepts = np.zeros(n_levels)
 
-        def value_of_best_bound(index: int, level: _Level, fitted: np.ndarray, mean: float, deviation: float) -> np.ndarray:
-            weights[index] = fitted + deviation * level.caution
-            intercepts[index] = mean
-            actions = np.where(self._legal[level.states], level.features @ weights[index], -np.inf).argmax(axis=1)
+        def value_of_best_bound(index: int, level: _Level, fit: _Fit) -> np.ndarray:
+            weights[index] = fit.weights + fit.deviation * level.caution
+            intercepts[index] = fit.mean
+            bounds = fit.centred_q + fit.deviation * level.caution_per_state
+            actions = np.where(self._legal[level.states], bounds, -np.inf).argmax(axis=1)
             self._actions[level.states] = actions
-            values = mean + (level.features @ fitted)[np.arange(len(actions)), actions]
+            values = fit.mean + fit.centred_q[np.arange(len(actions)), actions]
             # A state that the log reaches and never leaves is taken to be as bad as the worst that it does leave.
             is_backed = level.leverages[np.arange(len(actions)), actions] <= UNSEEN
-            return np.where(is_backed, values, np.minimum(values, values[is_backed].min(initial=mean)))
+            return np.where(is_backed, values, np.minimum(values, values[is_backed].min(initial=fit.mean)))
 
         self._values = self._iterate(value_of_best_bound)
         #: The lower confidence bound of Q, whose greedy policy is the result.
         self.q = LinearQ(problem.actions, feature_map, self._design.spread(weights), intercepts)
 
-    def _iterate(self, value_of: Callable[..., np.ndarray]) -> np.ndarray:
+    def _iterate(self, value_of: Callable[[int, _Level, _Fit], np.ndarray]) -> np.ndarray:
         """The value of each state at the fixed point of a backup, which turns a level's fit into its states' values."""
         data = self._data
         problem = self._problem
@@ -177,7 +194,7 @@ class OfflineFit:
         for _ in range(1 if problem.horizon else MAX_SWEEPS):
             before = values.copy()
             for index, level in self._levels.items():
-                backed_up = value_of(index, level, *level.fit(problem.gamma * values))
+                backed_up = value_of(index, level, level.fit(problem.gamma * values))
                 values[level.states] = np.clip(backed_up, floors[index], tops[index])
             if np.abs(values - before).max() <= 1e-4 * np.abs(values).max():
                 break
@@ -192,10 +209,10 @@ class OfflineFit:
         coverage = np.average(is_backed[visited], weights=np.concatenate([data.counts, data.counts[continues]]))
         chosen = self.q.greedy(log.features, log.masks | ~log.masks.any(axis=1, keepdims=True), times)
 
-        def value_of_logged(index: int, level: _Level, fitted: np.ndarray, mean: float, deviation: float) -> np.ndarray:
+        def value_of_logged(index: int, level: _Level, fit: _Fit) -> np.ndarray:
             # Where the log took no action, the mean over all.
             weights = level.counts + 1e-9 * self._legal[level.states]
-            return mean + np.average(level.features @ fitted, axis=1, weights=weights)
+            return fit.mean + np.average(fit.centred_q, axis=1, weights=weights)
 
         starts = data.indices_of(log.features[times == 0], self._problem.actions.legal(log.masks[times == 0]))
         values = [float(values[starts].mean()) for values in (self._values, self._iterate(value_of_logged))]
